@@ -1,0 +1,1 @@
+"""Questions asked of results: which is better, what mattered, how many cases, may it ship."""

@@ -1,0 +1,1 @@
+"""Files as people save them: text, tables and YAML. Every reader goes through here."""

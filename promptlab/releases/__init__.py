@@ -1,0 +1,1 @@
+"""Prompts as versioned files that move through stages on evidence."""

@@ -1,0 +1,1 @@
+"""Running variants on cases and scoring the replies."""

@@ -1,0 +1,1 @@
+"""The lab on disk: its root, its cache of replies and its record of tries."""

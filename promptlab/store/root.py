@@ -1,0 +1,34 @@
+"""Where a lab keeps its files."""
+
+import os
+import subprocess
+from pathlib import Path
+
+from promptlab.files.text import explained
+
+
+def find_root(root: str | os.PathLike[str] | None = None) -> Path:
+    """`root`, else `PROMPTLAB_HOME`, else the nearest folder up with `prompts/`, else this one."""
+    if given := root or os.environ.get("PROMPTLAB_HOME"):
+        return Path(given).expanduser().resolve()
+    here = Path.cwd()
+    return next((up for up in (here, *here.parents) if (up / "prompts").is_dir()), here)
+
+
+def state_dir(root: Path | None = None) -> Path:
+    """The lab's `.promptlab/` folder, made on first use and ignored by git."""
+    folder = (root or find_root()) / ".promptlab"
+    if not (folder / ".gitignore").exists():
+        with explained(f"create {folder}"):
+            folder.mkdir(parents=True, exist_ok=True)
+            (folder / ".gitignore").write_text("*\n")
+    return folder
+
+
+def git(root: Path, *arguments: str) -> str | None:
+    """What a git command prints in the lab, or None if it fails or there is no git."""
+    try:
+        done = subprocess.run(["git", *arguments], cwd=root, capture_output=True, check=True)
+    except (OSError, subprocess.CalledProcessError):
+        return None
+    return done.stdout.decode(errors="replace").rstrip("\n")

@@ -1,0 +1,1 @@
+"""The frozen values of an experiment: templates, variants, cases and gates."""
