@@ -51,7 +51,7 @@ def figure(height: float = 4, width: float = 8) -> tuple[Plot, Axes]:
 
 
 def label(name: object, most: int = 48) -> str:
-    """A name for an axis or legend. A long one loses its middle, as grid names differ at the end."""
+    """A name for an axis or legend. A long one loses its middle: grid names differ at the end."""
     text = " ".join(inert(str(name)).split())
     return text if len(text) <= most else f"{text[: most // 2 - 1]}…{text[-most // 2 :]}"
 

@@ -136,7 +136,7 @@ class _Function(Scorer):
 
 
 def as_scorer(function: Any, *, needs_expected: bool = False) -> Scorer:
-    """A `Scorer` for a function `(output, case)` that gives a value, `(value, failure)` or a `Score`."""
+    """Wrap a function `(output, case)` that gives a value, `(value, failure)` or a `Score`."""
     if isinstance(function, Scorer):
         return function
     try:

@@ -39,7 +39,7 @@ class Template:
             raise PromptlabError(f"The Jinja template failed: {error}.") from error
 
     def check_doubled(self, inputs: Collection[str]) -> None:
-        """Refuse `{{name}}` where `name` is an input: the model would get the name, not the value."""
+        """Refuse `{{name}}` where `name` is an input: the model would never see the value."""
         for match in self._doubled:
             if match[1] in inputs:
                 raise self._braces(match.start(), f"has {match[0]}, which would be sent as text")

@@ -1,0 +1,37 @@
+"""What the runner needs from a kind of model."""
+
+from collections.abc import Collection
+from typing import Any, ClassVar
+
+from promptlab.errors import unknown
+from promptlab.values.messages import Messages
+from promptlab.values.variant import Variant
+
+Request = dict[str, Any]
+
+
+class Model:
+    """One model at one endpoint. Making one is free: nothing loads or connects until it is used."""
+
+    parameters: ClassVar[Collection[str]] = ()
+
+    def __init__(self, name: str) -> None:
+        self.name = name
+
+    @property
+    def identity(self) -> str | None:
+        """What decides a reply beside the request. With None, replies are not cached."""
+        raise NotImplementedError
+
+    def check(self, variant: Variant) -> None:
+        """Refuse a setting that this model would reject or ignore."""
+        for name in variant.parameters:
+            if name not in self.parameters:
+                raise unknown("parameter", name, sorted(self.parameters), f"model {self.name}")
+
+    def request(self, variant: Variant, messages: Messages) -> Request:
+        """All that is sent, as JSON content."""
+        raise NotImplementedError
+
+    def prepare(self, requests: Collection[Request]) -> None:
+        """Before any call of a run is made, refuse what would stop these uncached requests."""
