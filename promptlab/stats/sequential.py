@@ -1,0 +1,104 @@
+"""Group-sequential boundaries, and the rule by which a race drops challengers and stops."""
+
+import math
+from dataclasses import dataclass
+from functools import lru_cache
+
+import numpy as np
+from scipy import special
+
+from promptlab.stats.paired import Array, padded_t
+from promptlab.stats.power import Noise
+
+LOOKS = 20
+INFLATION = 1.19  # a race's cap over the fixed design's size, which pays for its looks
+TRAILING = 2.0  # standard errors behind the leader at which a challenger is dropped
+
+
+@lru_cache(maxsize=256)
+def boundaries(looks: tuple[int, ...], alpha: float) -> tuple[float, ...]:
+    """The z to exceed at each look, so that a one-sided `alpha` t² is spent by fraction t.
+
+    >>> [round(z, 2) for z in boundaries((50, 100), 0.025)]
+    [2.5, 2.02]
+    """
+    found = []
+    points, mass, before = np.zeros(1), np.ones(1), 0.0  # paths of the sum that have not crossed
+    for t in np.array(looks) / looks[-1]:
+        step, spend = math.sqrt(t - before), alpha * (t**2 - before**2)
+        low, high = -1.0, 12.0
+        for _ in range(26):
+            edge = (low + high) / 2
+            crossing = mass @ special.ndtr((points - edge) / step)
+            low, high = (edge, high) if crossing > spend else (low, edge)
+        found.append(edge / math.sqrt(t))
+        grid, width = np.linspace(-5 * math.sqrt(t), edge, 301, retstep=True)
+        simpson = np.r_[1, np.tile([4, 2], 150)[:-1], 1] * width / 3
+        density = np.exp(-0.5 * np.square((grid[:, None] - points) / step)) @ mass
+        points, mass, before = grid, density * simpson / (step * math.sqrt(2 * math.pi)), t
+    return tuple(found)
+
+
+def level(looks: tuple[int, ...], look: int, alpha: float) -> float:
+    """The one-sided p-value to beat at a look, for a one-sided `alpha` over all looks."""
+    return float(special.ndtr(-boundaries(looks, alpha)[look]))
+
+
+@dataclass(frozen=True)
+class Plan:
+    """What a race fixes before its first test.
+
+    Attributes:
+        looks: The number of cases seen at each look. The last is the cap.
+        gain: The smallest gain worth finding.
+        alpha: Two-sided, for each challenger.
+        power: The chance of finding that gain, if the cap is all that the plan asked for.
+    """
+
+    looks: tuple[int, ...]
+    gain: float
+    alpha: float
+    power: float = 0.8
+
+    def judge(
+        self, look: int, scores: Array, worst: Array, span: float, groups: Array | None = None
+    ) -> tuple[list[str], int | None]:
+        """Each challenger's standing after a look, and the winner's position if there is one.
+
+        Args:
+            scores: The baseline and the challengers still in, by case; higher is better.
+            worst: Each challenger's differences with its missing scores set against it.
+            span: The range of the scores.
+            groups: Each case's cluster.
+
+        A standing is "racing", "won", "futile" (its gain is under `gain`, which is not to say that
+        it is worse), "trailing" or, at the cap, "unproven". The race is over when none is racing.
+        """
+        test = padded_t(scores[1:] - scores[0], span, groups)
+        p = np.maximum(test.p_above(), padded_t(worst, span, groups).p_above())
+        crossed = p < level(self.looks, look, self.alpha / 2)
+        futile = ~crossed & (test.p_below(self.gain) < level(self.looks, look, 1 - self.power))
+        last = look == len(self.looks) - 1
+        eligible = crossed if last and crossed.any() else ~futile
+        leader = int(np.where(eligible, np.nan_to_num(test.mean, nan=-1e300), -np.inf).argmax())
+        behind = padded_t(scores[1:] - scores[1 + leader], span, groups).p_below()
+        standing = np.where(behind < special.ndtr(-TRAILING), "trailing", "racing").astype(object)
+        standing[futile] = "futile"
+        racing = standing == "racing"
+        won = crossed[leader] and (last or racing.sum() == 1)
+        if last:
+            standing[racing] = np.where(crossed[racing], "trailing", "unproven")
+        if won:
+            standing[leader] = "won"
+        return standing.tolist(), leader if won else None
+
+
+def cap(noise: Noise, gain: float, power: float, alpha: float) -> int:
+    """The cases that a race needs to match the power of a fixed design."""
+    return math.ceil(INFLATION * noise.cases(gain, power, alpha))
+
+
+def spaced(cases: int) -> tuple[int, ...]:
+    """Evenly spaced looks, at least twenty cases apart."""
+    looks = max(min(LOOKS, cases // 20), 1)
+    return tuple(round(cases * (look + 1) / looks) for look in range(looks))

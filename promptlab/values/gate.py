@@ -1,0 +1,167 @@
+"""The rules that a challenger must meet, set before the results are seen."""
+
+import math
+import os
+from collections.abc import Mapping, Sequence
+from dataclasses import KW_ONLY, asdict, dataclass, field, fields
+from pathlib import Path
+from typing import Any
+
+from promptlab.errors import PromptlabError, listed, unknown
+from promptlab.files.documents import read_yaml
+
+FORMAT = 1
+SECTIONS = ("stages", "check", "rollout", "rollback_rules")
+LIMITS = ("min", "max", "max_drop", "max_rise", "max_ratio")
+
+
+@dataclass(frozen=True)
+class Guardrail:
+    """A limit on one figure of the challenger. In a `Gate`, a dict of these fields will do.
+
+    Attributes:
+        metric: A metric, `latency_ms`, `cost_usd`, a token count, or `failure_rate` (the share of
+            calls that failed), `truncation_rate` or `refusal_rate`.
+        statistic: `"mean"` or `"p95"`.
+        by: A tag, an input or `"expected"`. The limit then holds in each of its slices.
+        min: The least that the figure may be; `max` is the most.
+        max_drop: How far it may fall below the baseline's; `max_rise`, how far above.
+        max_ratio: The most that it may be as a multiple of the baseline's.
+        proven: Hold the whole interval of a mean to the limit, and not just the observed figure.
+    """
+
+    metric: str
+    _: KW_ONLY
+    statistic: str = "mean"
+    by: str | None = None
+    min: float | None = None
+    max: float | None = None
+    max_drop: float | None = None
+    max_rise: float | None = None
+    max_ratio: float | None = None
+    proven: bool = False
+
+    def __post_init__(self) -> None:
+        place = f"the guardrail on {self.metric}"
+        if self.statistic not in ("mean", "p95"):
+            raise unknown("statistic", self.statistic, ["mean", "p95"], place)
+        if not self.limits:
+            raise PromptlabError(f"Set a limit in {place}: one of {listed(LIMITS)}.")
+        for name, limit in self.limits.items():
+            check_number(f"{name} of {place}", limit, -math.inf if name in ("min", "max") else 0)
+        _check_type(f"proven of {place}", self.proven, bool, "true or false")
+        if self.proven and self.statistic != "mean":
+            raise PromptlabError(f"Only a mean can be proven. Remove proven from {place}.")
+
+    @property
+    def limits(self) -> dict[str, float]:
+        """The limits that are set, by name."""
+        return {name: getattr(self, name) for name in LIMITS if getattr(self, name) is not None}
+
+
+@dataclass(frozen=True, kw_only=True)
+class Gate:
+    """What `decide` asks of a challenger. By default: be better on the first scorer's metric.
+
+    Attributes:
+        metric: The metric on which to compare with the baseline.
+        margin: Accept a challenger that is shown to be worse by less than this, as for a cheaper
+            model. Absolute: 0.02 is two points.
+        alpha: Two-sided, so half of it is the chance of promoting a challenger that is no better.
+        higher_is_better: The direction of `metric`, where the results do not give it.
+        min_cases: The fewest scored cases on which anything is promoted.
+        floors: For each metric named, the least that the challenger's mean may be.
+        guardrails: Further limits, each a `Guardrail` or a dict of its fields.
+        calibrated: Require the difference to be corrected by human labels.
+
+    >>> gate = Gate(margin=0.02, guardrails=[{"metric": "cost_usd", "max_ratio": 0.5}])
+    >>> gate.content
+    {'margin': 0.02, 'guardrails': [{'metric': 'cost_usd', 'max_ratio': 0.5}]}
+    """
+
+    metric: str | None = None
+    margin: float = 0.0
+    alpha: float = 0.05
+    higher_is_better: bool | None = None
+    min_cases: int = 2
+    floors: Mapping[str, float] = field(default_factory=dict)
+    guardrails: Sequence[Any] = ()
+    calibrated: bool = False
+
+    def __post_init__(self) -> None:
+        check_number("margin", self.margin, 0)
+        check_number("alpha", self.alpha, 1e-9, 0.5)
+        check_number("min_cases", self.min_cases, 1)
+        _check_type("metric", self.metric, str | None, "the name of one metric")
+        _check_type("higher_is_better", self.higher_is_better, bool | None, "true or false")
+        _check_type("calibrated", self.calibrated, bool, "true or false")
+        _check_type("floors", self.floors, Mapping, "like {exact_match: 0.8}")
+        _check_type("guardrails", self.guardrails, list | tuple, "a list")
+        for metric, floor in self.floors.items():
+            check_number(f"The floor of {metric}", floor)
+        object.__setattr__(self, "floors", dict(self.floors))
+        object.__setattr__(self, "guardrails", tuple(map(_guardrail, self.guardrails)))
+
+    @property
+    def content(self) -> dict[str, Any]:
+        """The rules as gate.yaml holds them, without those left at their defaults."""
+        rules = asdict(self) | {"guardrails": [_stated(g, asdict(g)) for g in self.guardrails]}
+        return {name: rule for name, rule in _stated(self, rules).items() if rule not in ({}, [])}
+
+
+def read_gate(path: str | os.PathLike[str]) -> Gate:
+    """The gate in a gate.yaml file, whose `SECTIONS` belong to other commands."""
+    rules = _document(path)
+    try:
+        return Gate(**{k: v for k, v in rules.items() if k not in SECTIONS and v is not None})
+    except PromptlabError as error:
+        raise PromptlabError(f"{path}: {error}") from None
+
+
+def read_section(path: str | os.PathLike[str], name: str) -> Any:
+    """One of the `SECTIONS` of a gate.yaml file as plain data; empty if there is none."""
+    return (_document(path).get(name) if Path(path).exists() else None) or {}
+
+
+def check_number(name: str, value: Any, least: float = -math.inf, most: float = math.inf) -> None:
+    """Refuse a setting that is not a finite number within these bounds."""
+    real = hasattr(value, "__float__") and not isinstance(value, bool) and math.isfinite(value)
+    if not real or not least <= value <= most:
+        bounds = f" from {least:g} to {most:g}" if most < math.inf else f" of {least:g} or more"
+        raise PromptlabError(
+            f"{name} is {value!r}. Make it a number{bounds if least > -math.inf else ''}."
+        )
+
+
+def _check_type(name: str, value: Any, kind: Any, wanted: str) -> None:
+    if not isinstance(value, kind):
+        raise PromptlabError(f"{name} is {value!r:.60}. It should be {wanted}.")
+
+
+def _check_keys(given: Mapping[str, Any], kind: type, place: str, also: Sequence[str] = ()) -> None:
+    known = [*(each.name for each in fields(kind)), *also]
+    for key in given:
+        if key not in known:
+            raise unknown("key", key, known, place)
+
+
+def _guardrail(given: Any) -> Guardrail:
+    if isinstance(given, Guardrail):
+        return given
+    _check_type("A guardrail", given, Mapping, "like {metric: latency_ms, max: 2000}")
+    _check_keys(given, Guardrail, "a guardrail")
+    _check_type("A guardrail's metric", given.get("metric"), str, "the name of a metric")
+    return Guardrail(**given)
+
+
+def _stated(value: Any, rules: dict[str, Any]) -> dict[str, Any]:
+    return {f.name: rules[f.name] for f in fields(value) if rules[f.name] != f.default}
+
+
+def _document(path: str | os.PathLike[str]) -> dict[str, Any]:
+    rules = read_yaml(path) or {}
+    _check_type(str(path), rules, dict, "keys with values, such as `metric: exact_match`")
+    if rules.pop("format", FORMAT) != FORMAT:
+        raise PromptlabError(f"{path} is in a format newer than {FORMAT}. Upgrade promptlab.")
+    _check_keys(rules, Gate, str(path), SECTIONS)
+    return dict(rules)
