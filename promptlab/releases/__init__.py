@@ -1,1 +1,1 @@
-"""Prompts as versioned files that move through stages on evidence."""
+"""Prompts as code: release files, their stages, and the check that guards them."""

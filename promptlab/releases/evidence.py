@@ -1,0 +1,75 @@
+"""From a verdict to the evidence and metrics that a release file keeps."""
+
+from typing import TYPE_CHECKING, Any
+
+from promptlab.errors import PromptlabError
+from promptlab.releases.conditions import by_own_gate, corpus_changed
+from promptlab.releases.folder import Folder
+from promptlab.releases.plan import Plan
+from promptlab.releases.records import Record, storable
+from promptlab.values.gate import read_gate
+from promptlab.values.variant import Variant
+
+if TYPE_CHECKING:
+    from promptlab.analysis.decide import Verdict
+
+_COSTS = ("latency_ms", "input_tokens", "output_tokens", "cost_usd")
+
+
+def challenger(verdict: Any) -> Variant:
+    """The variant that a verdict is about."""
+    if not hasattr(verdict, "evidence"):
+        raise PromptlabError(
+            f"Export a verdict or a variant, not {type(verdict).__name__}. "
+            "For results, export decide(results)."
+        )
+    variant = verdict.results and verdict.results.variants.get(verdict.challenger)
+    if not isinstance(variant, Variant):
+        raise PromptlabError(
+            "This verdict is about scores made elsewhere, so it has no prompt to export. "
+            "Run the variants and decide on those results."
+        )
+    return variant
+
+
+def under_own_gate(verdict: "Verdict", folder: Folder) -> tuple["Verdict", list[str]]:
+    """A pass under some other gate, decided again under the prompt's, with a note to say so."""
+    if verdict.outcome != "promote" or by_own_gate(folder, storable(verdict.evidence)):
+        return verdict, []
+    from promptlab.analysis.decide import decide
+
+    try:
+        again = decide(verdict.results, read_gate(folder.gate))
+    except PromptlabError as error:
+        return verdict, [f"These results cannot be judged by {folder.gate}: {error}"]
+    if (again.challenger, again.baseline) != (verdict.challenger, verdict.baseline):
+        return verdict, [f"Under {folder.gate}, the verdict would be about {again.challenger}."]
+    return again, [f"Decided again under {folder.gate}: {again.outcome}.", *again.reasons]
+
+
+def summarise(verdict: "Verdict", folder: Folder) -> tuple[Record, Record]:
+    """A verdict's entry in a release's evidence, and the challenger's means."""
+    results: Any = verdict.results
+    variant, baseline = challenger(verdict), results.variants.get(verdict.baseline)
+    rows = results.rows[results.rows["variant"] == verdict.challenger]
+    entry = {
+        "kind": "offline",
+        "outcome": verdict.outcome,
+        **verdict.evidence,
+        "baseline_version": getattr(baseline, "version", None),
+        "baseline_hash": baseline and baseline.hash,
+        "cases_hash": results.cases.hash,
+        "cases_date": results.cases.date,
+        **Plan(folder).locate(results.cases),
+        "scorers": dict(results.scorers),
+        "served_model": ", ".join(sorted(set(rows["served_model"].dropna()))) or None,
+        "measured_at": min(rows["served_at"].dropna(), default=None),
+        "corpus_changed": corpus_changed(variant) or None,
+        "run_id": results.run_id,
+    }
+    means = {name: rows[name].astype(float).mean() for name in (*results.metrics, *_COSTS)}
+    means["failure_rate"] = rows["error"].notna().mean()
+    entry, means = storable(entry), storable(means)
+    return tuple(  # type: ignore[return-value]
+        {key: value for key, value in each.items() if value is not None} for each in (entry, means)
+    )

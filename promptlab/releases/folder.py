@@ -1,0 +1,120 @@
+"""One prompt's folder: its versions, their stages, and the lock on changing them."""
+
+import os
+import re
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
+from dataclasses import dataclass
+from pathlib import Path
+
+from promptlab.errors import PromptlabError, unknown
+from promptlab.files.text import explained
+from promptlab.releases.records import STAGES, VERSION, Record, read_record
+from promptlab.store.root import find_root, git, state_dir
+
+Root = str | os.PathLike[str] | None
+
+_NAME = re.compile(r"\w[\w.-]{0,79}")
+_FILES = re.compile(rf"(?m)^v({VERSION.pattern})\.yaml$", re.ASCII)
+_STATUS = re.compile(rb"\nstatus: +[\"']?(\w+)")
+_HEAD_BYTES = 512
+
+
+@dataclass(frozen=True)
+class Folder:
+    """`path` holds the files of the prompt `name`, in the lab at `root`."""
+
+    root: Path
+    name: str
+    path: Path
+
+    @staticmethod
+    def of(name: str, root: Root = None, *, new: bool = False) -> "Folder":
+        """The folder of a prompt, which must exist unless it may be `new`."""
+        if not isinstance(name, str) or not _NAME.fullmatch(name):
+            raise PromptlabError(
+                f"{name!r:.100} is not a prompt's name. Give the name of a folder in prompts/: up "
+                "to 80 letters, digits, dots, hyphens and underscores, with no path."
+            )
+        lab = find_root(root)
+        path = lab / "prompts" / name
+        if not new and not path.is_dir():
+            raise unknown("prompt", name, prompt_names(lab), str(path.parent))
+        return Folder(lab, name, path)
+
+    @property
+    def gate(self) -> Path:
+        """The prompt's rules, if the file exists."""
+        return self.path / "gate.yaml"
+
+    @property
+    def manifest(self) -> Path:
+        """The prompt's editable source, if the file exists."""
+        return self.path / "manifest.yaml"
+
+    def file(self, version: str) -> Path:
+        """Where a version is kept."""
+        return self.path / f"v{version}.yaml"
+
+    def inside(self, relative: object, place: object) -> Path:
+        """A file that `place` names. It may not leave the folder, by a link or otherwise."""
+        with suppress(OSError, ValueError):
+            path = (self.path / str(relative)).resolve()
+            if path.is_relative_to(self.path.resolve()):
+                return path
+        raise PromptlabError(
+            f"{place} names {relative!r}, which is outside {self.path}. Move the file in there."
+        )
+
+    def versions(self) -> list[str]:
+        """Every version, the highest first."""
+        with explained(f"read {self.path}"):
+            names = os.listdir(self.path) if self.path.is_dir() else []
+        found = [(int(a), int(b), int(c), v) for v, a, b, c in _FILES.findall("\n".join(names))]
+        return [each[-1] for each in sorted(found, reverse=True)]
+
+    def record(self, version: str) -> Record:
+        """The keys of a version's file."""
+        if not self.file(version).is_file():
+            raise unknown("version", version, self.versions(), str(self.path))
+        return read_record(self.file(version))
+
+    def staged(self, stage: str) -> Iterator[Record]:
+        """The releases in a stage, the highest first. A broken file in another stage is no bar."""
+        others = {other.encode() for other in STAGES if other != stage}
+        for version in self.versions():
+            try:
+                with open(f"{self.path}/v{version}.yaml", "rb", buffering=0) as file:
+                    said = _STATUS.search(b"\n" + file.read(_HEAD_BYTES))
+            except OSError:
+                said = None  # reading it in full says why
+            if not (said and said[1] in others):
+                record = self.record(version)
+                if record["status"] == stage:
+                    yield record
+
+    def production(self) -> Record | None:
+        """The release that `load` serves."""
+        return next(self.staged("production"), None)
+
+    @contextmanager
+    def locked(self) -> Iterator[None]:
+        """Keep other writers out. The system frees the lock of a process that is killed."""
+        from filelock import FileLock
+
+        with explained(f"change {self.path}"), FileLock(state_dir(self.root) / "releases.lock", 60):
+            yield
+
+    def user(self) -> str:
+        """Who is making a change."""
+        from getpass import getuser
+
+        with suppress(OSError, KeyError):
+            return git(self.root, "config", "user.name") or getuser()
+        return "unknown"
+
+
+def prompt_names(root: Path) -> list[str]:
+    """The names of a lab's prompts."""
+    found = (root / "prompts").glob("*/*.yaml")
+    return sorted({path.parent.name for path in found if _NAME.fullmatch(path.parent.name)})
