@@ -11,10 +11,12 @@ from promptlab.errors import PromptlabError as PromptlabError
 if TYPE_CHECKING:
     from promptlab import ab as ab
     from promptlab import scorers as scorers
+    from promptlab.analysis.calibration import calibrate as calibrate
     from promptlab.analysis.compare import compare as compare
     from promptlab.analysis.decide import decide as decide
     from promptlab.analysis.effects import effects as effects
     from promptlab.analysis.sample_size import sample_size as sample_size
+    from promptlab.labels import label as label
     from promptlab.releases.diff import diff as diff
     from promptlab.releases.export import export as export
     from promptlab.releases.load import load as load
@@ -40,6 +42,8 @@ if TYPE_CHECKING:
 _HOMES = {
     "ab": "ab",
     "scorers": "scorers",
+    "calibrate": "analysis.calibration",
+    "label": "labels",
     "compare": "analysis.compare",
     "decide": "analysis.decide",
     "effects": "analysis.effects",

@@ -4,7 +4,9 @@ Use one bare, as in `[rouge]`, or call it with options by name, as in `[rouge(st
 """
 
 from promptlab.scorers.base import Answer, Score, Scorer
+from promptlab.scorers.judges import PairwiseJudge, PassFailJudge, RubricJudge
 from promptlab.scorers.text import contains, exact_match, numeric_match, token_f1
 
 __all__ = ["Answer", "Score", "Scorer"]
 __all__ += ["contains", "exact_match", "numeric_match", "token_f1"]
+__all__ += ["PairwiseJudge", "PassFailJudge", "RubricJudge"]
