@@ -3,7 +3,6 @@
 from collections import Counter
 from collections.abc import Iterator
 from dataclasses import dataclass, field
-from os.path import commonprefix
 from typing import Any
 
 import torch
@@ -13,8 +12,8 @@ from promptlab.models.base import Request
 
 MAX_ROWS = 64
 PADDED_TOKENS = 8192
-TREE_TOKENS = 2048
-_PIECE = 512  # tokens in one pass over prompts, so that its activations stay in the CPU's cache
+TREE_TOKENS = 1536
+_PIECE = 768  # tokens in one pass over prompts, so that its activations stay in the CPU's cache
 
 
 @dataclass(eq=False)
@@ -81,7 +80,7 @@ class Padded:
             cache=self.cache,
             use_cache=True,
         )
-        self.cache = result.past_key_values
+        self.cache = result.cache
         return result.logits[:, -1]
 
 
@@ -99,18 +98,16 @@ class Tree:
     def batches(self, rows: list[Row]) -> Iterator[list[Row]]:
         """The rows in batches, with those that begin alike together."""
         batch: list[Row] = []
-        size = 0
+        size, written = 0.0, 32.0
         for row in sorted(rows, key=lambda row: row.prompt):
-            cost = (
-                min(row.limit, 32) + len(row.prompt) - _shared(batch[-1].prompt, row)
-                if batch
-                else 0
-            )
-            if len(batch) == MAX_ROWS or size + cost > TREE_TOKENS:
+            if batch:
+                # Every slot slows each step a little, so long replies call for smaller batches.
+                size += len(row.prompt) - _shared(batch[-1].prompt, row) + min(row.limit, written)
+            if len(batch) == MAX_ROWS or size > TREE_TOKENS:
                 yield batch
-                batch, size, cost = [], 0, 0
+                written = sum(len(done.output) for done in batch) / len(batch) / 2
+                batch, size = [], 0
             batch.append(row)
-            size += cost
         if batch:
             yield batch
 
@@ -165,4 +162,5 @@ class Tree:
 
 def _shared(before: list[int], row: Row) -> int:
     """How many leading tokens a row can reuse. Its last is always run, for the logits."""
-    return len(commonprefix([before, row.prompt[:-1]]))
+    most = min(len(before), len(row.prompt) - 1)
+    return next((n for n in range(most) if before[n] != row.prompt[n]), most)

@@ -1,11 +1,12 @@
 """A loaded local model: from messages to tokens, through batches, and back to replies."""
 
 import random
-import time
+import warnings
 from collections.abc import Iterator, Sequence
 from datetime import UTC, datetime
 from functools import lru_cache
 from threading import RLock
+from time import perf_counter
 from typing import Any
 
 import torch
@@ -16,7 +17,7 @@ from promptlab.errors import PromptlabError
 from promptlab.files.text import digest
 from promptlab.models.base import Request
 from promptlab.models.local_batches import Padded, Row, Tree
-from promptlab.store.weights import Weights
+from promptlab.store.weights import Weights, quickened
 from promptlab.values.messages import Messages
 from promptlab.values.reply import TRUNCATED, Reply
 
@@ -40,17 +41,25 @@ class Engine:
         config = weights.load(transformers.AutoConfig.from_pretrained)
         self.seq2seq = config.is_encoder_decoder
         kind = "AutoModelForSeq2SeqLM" if self.seq2seq else "AutoModelForCausalLM"
+        device = torch.accelerator.current_accelerator(check_available=True) or "cpu"
         model, report = weights.load(
             getattr(transformers, kind).from_pretrained,
             dtype=torch.float32,
             output_loading_info=True,
         )
-        if report["missing_keys"] or not (self.seq2seq or getattr(config, "is_decoder", True)):
+        masked = type(config) in transformers.MODEL_FOR_MASKED_LM_MAPPING and not self.seq2seq
+        if report["missing_keys"] or (masked and not getattr(config, "is_decoder", False)):
             raise PromptlabError(
                 f"{self.name} lacks trained weights for writing text. Choose a causal or seq2seq "
                 "language model."
             )
-        self.model = model.to(torch.accelerator.current_accelerator(check_available=True) or "cpu")
+        try:
+            self.model = quickened(model.to(device))
+        except RuntimeError as error:
+            raise PromptlabError(
+                f"{self.name} does not fit on {device} in fp32. Choose a smaller model, or serve "
+                'it with vLLM or llama.cpp and name it "openai:ID".'
+            ) from error
         self.tokenizer = weights.load(transformers.AutoTokenizer.from_pretrained)
         config = config.get_text_config() if not self.seq2seq else config
         self.window = getattr(config, "max_position_embeddings", None) or UNBOUNDED_WINDOW
@@ -67,8 +76,8 @@ class Engine:
             self.reach = 0
         self.lock = RLock()
 
-    def encode(self, messages: Messages) -> list[int]:
-        """The prompt's tokens, by the chat template, or else as turns joined by blank lines."""
+    def encode(self, messages: Messages) -> list[int] | None:
+        """Tokens by the chat template, or of turns joined by blank lines. None if too long."""
         chat = bool(self.tokenizer.chat_template)
         text = "\n\n".join(turn["content"] for turn in messages)
         if chat:
@@ -84,13 +93,14 @@ class Engine:
                 raise PromptlabError(
                     f"The chat template of {self.name} refuses these turns: {error}. Change them."
                 ) from error
-        # What is left of a text cut here is still past the window, so it is refused, never sent.
-        text = text[: self.window * _WIDEST_TOKEN] if len(text.split()) > self.window else text
+        if len(text) > self.window * _WIDEST_TOKEN:
+            return None
         with self.lock:
             tokens = self.tokenizer(
                 text.encode(errors="replace").decode(), add_special_tokens=not chat, verbose=False
             )
-        return list(tokens.input_ids) or [self.tokenizer.bos_token_id or min(self.ends)]
+        prompt = list(tokens.input_ids) or [self.tokenizer.bos_token_id or min(self.ends)]
+        return prompt if len(prompt) <= self.window - (not self.seq2seq) else None
 
     def generate(
         self, requests: Sequence[Request], served: str
@@ -99,18 +109,27 @@ class Engine:
         batched, alone, refused = [], [], []
         for index, request in enumerate(requests):
             prompt = self.encode(request["messages"])
-            room = self.window - (0 if self.seq2seq else len(prompt))
-            if len(prompt) > self.window or not room:
+            if prompt is None:
                 error = (
                     f"The input leaves no room in the {self.window:,}-token window of {self.name}. "
                     "Shorten it, or retrieve less."
                 )
                 refused.append((index, Reply(error=error, cost_usd=0.0, served_model=served)))
                 continue
+            room = self.window - (0 if self.seq2seq else len(prompt))
             row = Row(index, request, prompt, min(request["max_tokens"], room))
             (batched if len(prompt) + row.limit <= self.reach else alone).append(row)
         if refused:
             yield refused
+        unknown = self.tokenizer.unk_token_id
+        if unknown not in self.ends and any(
+            row.prompt.count(unknown) > len(row.prompt) / 4 for row in (*batched, *alone)
+        ):
+            warnings.warn(
+                f"{self.name} has no tokens for much of some inputs, so it cannot read them. "
+                "Choose a model that was trained on their script.",
+                stacklevel=2,
+            )
         runner = (Padded if self.seq2seq else Tree)(self.model)
         for rows in runner.batches(batched):
             with self.lock, torch.inference_mode():
@@ -125,17 +144,17 @@ class Engine:
 
     def _decode(self, runner: Padded | Tree, rows: list[Row]) -> None:
         """Extend the rows until each stops. Each step's time goes to the rows that it served."""
-        began = time.perf_counter()
+        began = perf_counter()
         logits, work = runner.start(rows)
         while True:
             if self.penalty != 1:
                 penalise = transformers.RepetitionPenaltyLogitsProcessor(self.penalty)
                 for n, row in enumerate(rows):
-                    seen = (runner.opening(row)) + row.output
+                    seen = runner.opening(row) + row.output
                     logits[n] = penalise(torch.tensor([seen]).to(logits.device), logits[n, None])
             for n, (row, token) in enumerate(zip(rows, logits.argmax(-1).tolist(), strict=True)):
                 self._extend(row, _sampled(row, logits[n]) if _samples(row) else token)
-            now = time.perf_counter()
+            now = perf_counter()
             for row, share in zip(rows, work, strict=True):
                 row.seconds += (now - began) * share / sum(work)
             going = [n for n, row in enumerate(rows) if row.stop is None]
@@ -150,7 +169,7 @@ class Engine:
             self._extend(row, token)
             return torch.full_like(scores, -torch.inf).index_fill(1, prompt.new([token]), 0)
 
-        began = time.perf_counter()
+        began = perf_counter()
         prompt = torch.tensor([row.prompt], device=self.model.device)
         self.model.generate(
             prompt,
@@ -162,7 +181,7 @@ class Engine:
             logits_processor=[choose],
             stopping_criteria=[lambda *_, **__: prompt.new([row.stop is not None]).bool()],
         )
-        row.seconds = time.perf_counter() - began
+        row.seconds = perf_counter() - began
 
     def _extend(self, row: Row, token: int) -> None:
         row.output.append(token)

@@ -58,7 +58,10 @@ class Corpus:
         elif isinstance(source, Sequence) and source and all(isinstance(c, Case) for c in source):
             stored = [case.record() for case in source]
         else:
-            stored = [{"id": doc.id, "text": doc.text} for doc in documents(source, "the corpus")]
+            stored = [
+                {"id" if doc.id == doc.source else "source": doc.source, "text": doc.text}
+                for doc in documents(source, "the corpus")
+            ]
         corpus = Corpus(stored, root)
         _ = corpus.hash
         return corpus
@@ -77,7 +80,7 @@ class Corpus:
             found = self._read(self.root / self.stored, place)
         elif self.has_examples:
             found = [
-                Passage(case.id, " ".join(map(as_text, case.inputs.values())), case.id, case)
+                Passage(case.id, " ".join(map(tidy, case.inputs.values())), case.id, case)
                 for case in read_cases(self.stored)
             ]
         else:
@@ -130,8 +133,8 @@ class Corpus:
         if files == [path] and path.suffix.lower() not in _PROSE:
             return documents(path, place)
         base = path if path.is_dir() else path.parent
-        names = {_tidy(file.relative_to(base).as_posix()): file for file in files}
-        return [Passage(name, _tidy(read_text(names[name])), name) for name in sorted(names)]
+        names = {tidy(file.relative_to(base).as_posix()): file for file in files}
+        return [Passage(name, tidy(read_text(names[name])), name) for name in sorted(names)]
 
 
 def documents(source: Any, place: str) -> list[Passage]:
@@ -151,9 +154,9 @@ def documents(source: Any, place: str) -> list[Passage]:
                 f"Row {number} of {place} has {listed(row)} but no text. Name that column 'text'. "
                 "To retrieve examples, pass read_cases(...) as the corpus."
             )
-        text = _tidy(body)
-        name = _tidy(key) or digest(text)[:12]
-        found.append(Passage(name, text, name if _tidy(key) else _tidy(origin) or name))
+        text = tidy(body)
+        name = tidy(key) or digest([tidy(origin), text])[:12]
+        found.append(Passage(name, text, name if tidy(key) else tidy(origin) or name))
     return found
 
 
@@ -208,6 +211,7 @@ def _hidden(path: Path) -> bool:
     return any(part.startswith(".") for part in path.parts)
 
 
-def _tidy(value: Any) -> str:
+def tidy(value: Any) -> str:
+    """Text without the differences that editors and operating systems make."""
     text = "" if value is None else as_text(value).encode(errors="replace").decode()
     return unicodedata.normalize("NFC", text.replace("\r\n", "\n").replace("\r", "\n")).strip()

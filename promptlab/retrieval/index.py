@@ -13,7 +13,7 @@ from Stemmer import Stemmer
 from tqdm.auto import tqdm
 
 from promptlab.errors import require
-from promptlab.store.weights import Weights, remembered
+from promptlab.store.weights import Weights, quickened, remembered
 from promptlab.values.retriever import Passage
 
 Scores = NDArray[np.float32]
@@ -26,7 +26,6 @@ _RUN = regex.compile(
 )
 
 
-@lru_cache(maxsize=2**18)
 def _terms(word: str) -> tuple[str, ...]:
     found: list[str] = []
     for hangul, unspaced, other in _RUN.findall(unicodedata.normalize("NFKC", word).casefold()):
@@ -38,13 +37,18 @@ def _terms(word: str) -> tuple[str, ...]:
     return tuple(found)
 
 
+_usual_terms = lru_cache(maxsize=2**17)(_terms)
+
+
 def terms(text: str) -> list[str]:
     """What BM25 matches on.
 
     >>> terms("Expired 휴가는")
     ['expir', '휴가', '가는', '휴']
     """
-    return [term for word in text.split() for term in _terms(word)]
+    return [
+        term for word in text.split() for term in (_usual_terms if len(word) < 30 else _terms)(word)
+    ]
 
 
 class Index:
@@ -157,4 +161,4 @@ def _warn_if_cut(encoder: Any, texts: list[str]) -> None:
 
 @lru_cache(maxsize=3)
 def _encoder(model: Weights, kind: str) -> Any:
-    return model.load(getattr(require("sentence_transformers", "local"), kind))
+    return quickened(model.load(getattr(require("sentence_transformers", "local"), kind)))

@@ -1,5 +1,6 @@
 """The built-in retrievers, and their profiles."""
 
+import warnings
 from abc import abstractmethod
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import KW_ONLY, dataclass, fields, replace
@@ -9,7 +10,7 @@ from threading import Lock
 from typing import TYPE_CHECKING, Any
 
 from promptlab.errors import PromptlabError, unknown
-from promptlab.retrieval.corpus import LONGEST, Corpus, passages
+from promptlab.retrieval.corpus import LONGEST, Corpus, passages, tidy
 from promptlab.retrieval.function import Function
 from promptlab.store.weights import Weights, find_weights
 from promptlab.values.cases import Case
@@ -43,14 +44,14 @@ class Indexed(Retriever):
         corpus = self.corpus if isinstance(self.corpus, Corpus) else Corpus.given(self.corpus)
         size = None if self.chunk_size is None else _whole("chunk_size", self.chunk_size, 1, 10**9)
         overlap = _whole("overlap", self.overlap, 0, (size or LONGEST) - 1)
-        tidy = {
+        settled = {
             "corpus": corpus,
             "k": _whole("k", self.k, 0, 10**6),
             "chunk_size": None if corpus.has_examples else size,
             "overlap": 0 if corpus.has_examples else overlap,
             "reranker": RERANKER if self.reranker is True else self.reranker or None,
         }
-        for name, value in tidy.items():
+        for name, value in settled.items():
             object.__setattr__(self, name, value)
         for name, value in self._options.items():
             if name == "model" or (name == "reranker" and value is not None):
@@ -92,13 +93,14 @@ class Indexed(Retriever):
         if not queries or not self.k:
             return [[] for _ in queries]
         asked = list(dict.fromkeys(queries))
+        texts = [tidy(query) for query in asked]
         depth = max(self.k, RERANK_DEPTH) if self.reranker else self.k
         with _searching:
             index = self._index()
-            scored = zip(asked, self._scores(index, asked), strict=True)
+            scored = zip(asked, self._scores(index, texts), strict=True)
             hits = [_top(index, *each, depth) for each in progress(scored, "Searching", len(asked))]
             if self.reranker:
-                hits = reranked(self._weights(str(self.reranker)), asked, hits)
+                hits = reranked(self._weights(str(self.reranker)), texts, hits)
         found = dict(zip(asked, hits, strict=True))
         return [found[query][: self.k] for query in queries]
 
@@ -111,6 +113,12 @@ class Indexed(Retriever):
     def _index(self) -> "Index":
         from promptlab.retrieval.index import Index
 
+        if self.corpus.pinned not in (None, self.corpus.hash):
+            warnings.warn(
+                f"The corpus of {self!r} has changed since it was stored, and is searched as it is "
+                "now. To test it under its new hash, use retriever.replace().",
+                stacklevel=2,
+            )
         key = (self.corpus.hash, self.chunk_size, self.overlap)
         index = _indexes.pop(key, None) or Index(passages(self.corpus.documents, *key[1:]))
         _indexes[key] = index

@@ -2,8 +2,9 @@
 
 import hashlib
 from collections.abc import Callable, Iterator, Sequence
-from contextlib import ExitStack, contextmanager, suppress
+from contextlib import ExitStack, nullcontext, suppress
 from dataclasses import dataclass
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -13,7 +14,8 @@ from promptlab.store.database import database, guarded
 from promptlab.store.root import find_root, state_dir
 
 _SCHEMA = "CREATE TABLE memo (key TEXT PRIMARY KEY, value BLOB NOT NULL)"
-_PARTS = (".bin", ".jinja", ".json", ".model", ".safetensors", ".txt")
+_SMALL = (".jinja", ".json", ".model", ".txt")
+_PARTS = (*_SMALL, ".bin", ".safetensors")
 
 
 @dataclass(frozen=True)
@@ -25,18 +27,31 @@ class Weights:
 
     def load(self, loader: Callable[..., Any], **options: Any) -> Any:
         """Call a Hugging Face loader quietly. The network is used only for what is missing."""
-        options |= {"trust_remote_code": False}
+        logging = require("transformers", "local").utils.logging
+        level, bars = logging.get_verbosity(), logging.is_progress_bar_enabled()
         try:
-            if isinstance(self.source, Path):
-                with _quiet():
-                    return loader(str(self.source), **options)
-            with suppress(OSError), _quiet():
-                return loader(self.source, revision=self.revision, local_files_only=True, **options)
-            _download(self.source, self.revision)
-            with _quiet():
-                return loader(self.source, revision=self.revision, **options)
+            folder = self.source if isinstance(self.source, Path) else self._snapshot()
+            logging.set_verbosity_error()
+            logging.disable_progress_bar()
+            return loader(str(folder), trust_remote_code=False, **options)
         except Exception as error:  # each file format and architecture fails in its own way
             raise PromptlabError(f"Cannot load model {self.source}: {_cause(error)}") from error
+        finally:
+            logging.set_verbosity(level)
+            if bars:
+                logging.enable_progress_bar()
+
+    def _snapshot(self) -> Path:
+        hub = require("huggingface_hub", "local")
+        fetch = partial(hub.snapshot_download, self.source, revision=self.revision)
+        small = [f"*{part}" for part in _SMALL]
+        for offline in (True, False):
+            for weights in ("model*.safetensors", "pytorch_model*.bin"):
+                with suppress(OSError) if offline else nullcontext():
+                    folder = Path(fetch(allow_patterns=[*small, weights], local_files_only=offline))
+                    if any(folder.glob(weights)) and any(folder.glob("tokenizer*")):
+                        return folder
+        return folder
 
 
 def find_weights(name: str, root: Path | None = None) -> Weights:
@@ -81,6 +96,27 @@ def remembered(
     return [known[key] for key in keys]
 
 
+def quickened(model: Any) -> Any:
+    """The model with faster kernels for the same fp32 sums, if it is on an x86 CPU.
+
+    By default torch multiplies with MKL, which on AMD processors has half the speed of oneDNN.
+    """
+    torch = require("torch", "local")
+
+    def multiply(layer: Any, values: Any) -> Any:
+        rows = values.reshape(-1, layer.in_features).to_mkldnn()
+        product = torch.nn.functional.linear(rows, layer.weight, layer.bias).to_dense()
+        return product.view(*values.shape[:-1], layer.out_features)
+
+    x86 = torch.backends.mkldnn.is_available() and "AVX" in torch.backends.cpu.get_cpu_capability()
+    for layer in model.modules() if x86 and model.device.type == "cpu" else ():
+        if type(layer) is torch.nn.Linear and layer.weight.dtype == torch.float32:
+            layer.forward = partial(multiply, layer)
+        elif type(layer).__name__ == "NewGELUActivation":  # its formula, in one pass and not eight
+            layer.forward = torch.nn.GELU(approximate="tanh").forward
+    return model
+
+
 def _folder_hash(folder: Path) -> str:
     def hashes(stamps: list[Any]) -> Iterator[bytes]:
         for name, *_ in stamps:
@@ -94,27 +130,6 @@ def _folder_hash(folder: Path) -> str:
         stamps = [(name, s.st_size, s.st_mtime_ns, s.st_ctime_ns) for name, s in stats.items()]
         found = remembered(str(folder), stamps, hashes)
     return digest({name: value.hex() for name, value in zip(stats, found, strict=True)})[:40]
-
-
-def _download(source: str, revision: str) -> None:
-    """Fetch the weights here, where their progress bar shows."""
-    wanted = ["*.json", "*.txt", "*.model", "*.jinja", "model*.safetensors"]
-    hub = require("huggingface_hub", "local")
-    hub.snapshot_download(source, revision=revision, allow_patterns=wanted)
-
-
-@contextmanager
-def _quiet() -> Iterator[None]:
-    logging = require("transformers", "local").utils.logging
-    level, bars = logging.get_verbosity(), logging.is_progress_bar_enabled()
-    logging.set_verbosity_error()
-    logging.disable_progress_bar()
-    try:
-        yield
-    finally:
-        logging.set_verbosity(level)
-        if bars:
-            logging.enable_progress_bar()
 
 
 def _cause(error: Exception) -> str:
