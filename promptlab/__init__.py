@@ -25,10 +25,11 @@ if TYPE_CHECKING:
     from promptlab.retrieval import BM25 as BM25
     from promptlab.retrieval import Dense as Dense
     from promptlab.retrieval import Hybrid as Hybrid
-    from promptlab.running.estimate import estimate as estimate
     from promptlab.running.race import race as race
+    from promptlab.running.run import estimate as estimate
     from promptlab.running.run import run as run
     from promptlab.running.score import score as score
+    from promptlab.store.root import root as root
     from promptlab.tracking.history import experiments as experiments
     from promptlab.tracking.history import reopen as reopen
     from promptlab.values.cases import Case as Case
@@ -56,10 +57,11 @@ _HOMES = {
     "BM25": "retrieval",
     "Dense": "retrieval",
     "Hybrid": "retrieval",
-    "estimate": "running.estimate",
+    "estimate": "running.run",
     "race": "running.race",
     "run": "running.run",
     "score": "running.score",
+    "root": "store.root",
     "experiments": "tracking.history",
     "reopen": "tracking.history",
     "Case": "values.cases",

@@ -3,6 +3,7 @@ from pathlib import Path
 
 import pytest
 from hypothesis import settings
+from loopback import Server
 
 settings.register_profile("quick", max_examples=60, deadline=None, derandomize=True, database=None)
 settings.load_profile("quick")
@@ -28,3 +29,12 @@ def data():
     if not folder.is_dir():
         pytest.skip("the public data sets are not beside the checkout, in ../shared/data")
     return folder
+
+
+@pytest.fixture
+def server(monkeypatch):
+    """A loopback server that both SDKs are pointed at."""
+    with Server() as running:
+        for name, value in running.environment.items():
+            monkeypatch.setenv(name, value)
+        yield running

@@ -104,6 +104,12 @@ def number(value: float, sign: str = "") -> str:
     return format(value, sign + (".2g" if 0 < size < 0.001 else spec))
 
 
+def dollars(value: float) -> str:
+    """A sum of money, with more places for a small one."""
+    places = 2 if value == 0 or abs(value) >= 0.1 else 1 - math.floor(math.log10(abs(value)))
+    return f"${value:,.{places}f}"
+
+
 def _cell(value: Any, form: str | Callable[[Any], str] | None) -> str:
     if value is None or type(value).__name__ == "NAType" or value != value:
         return "–"

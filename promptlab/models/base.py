@@ -1,10 +1,13 @@
 """What the runner needs from a kind of model."""
 
 from collections.abc import Collection
+from dataclasses import dataclass
+from datetime import UTC, datetime
 from typing import Any, ClassVar
 
 from promptlab.errors import unknown
 from promptlab.values.messages import Messages
+from promptlab.values.reply import Reply
 from promptlab.values.variant import Variant
 
 Request = dict[str, Any]
@@ -35,3 +38,39 @@ class Model:
 
     def prepare(self, requests: Collection[Request]) -> None:
         """Before any call of a run is made, refuse what would stop these uncached requests."""
+
+
+@dataclass(slots=True, eq=False)
+class Call:
+    """A request on its way to a model. `key` is its place in the cache, if it may be cached."""
+
+    model: Model
+    request: Request
+    key: str | None
+    reply: Reply | None = None
+
+
+class PassingError(Exception):
+    """A failed attempt that is worth another.
+
+    Attributes:
+        busy: The service turned the call away for its load or rate limit.
+        wait: The seconds that it asked for, if any.
+        billable: The service may have done the work, and so may charge for it.
+    """
+
+    def __init__(
+        self, cause: str, *, busy: bool = False, wait: float | None = None, billable: bool = False
+    ) -> None:
+        super().__init__(cause)
+        self.busy, self.wait, self.billable = busy, wait, billable
+
+
+def now() -> str:
+    """The time of a reply."""
+    return datetime.now(UTC).isoformat(timespec="seconds")
+
+
+def storable(text: str) -> str:
+    """Text without the unpaired surrogates that no file or table can hold."""
+    return text if text.isascii() else text.encode(errors="replace").decode()

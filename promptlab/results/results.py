@@ -1,14 +1,19 @@
 """The outcome of a run: one row for each variant, case and repeat."""
 
-from collections.abc import Mapping
+from collections.abc import Collection, Mapping
 from dataclasses import dataclass, field
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import pandas as pd
 
-from promptlab.display import Shown
+from promptlab.display import Block, Shown
+from promptlab.errors import PromptlabError, unknown
 from promptlab.values.cases import Cases
 from promptlab.values.variant import Variant
+
+if TYPE_CHECKING:
+    from promptlab.display.plots import Plot
+    from promptlab.results.leaderboard import Leaderboard
 
 COLUMNS = (
     "variant", "case_id", "repeat", "output", "answer", "error", "stop_reason", "latency_ms",
@@ -16,6 +21,20 @@ COLUMNS = (
     "served_model", "served_at", "tool_calls", "retrieved", "sources", "case_hash", "group",
     "failure", "score_error",
 )  # fmt: skip
+_TYPES: dict[str, Any] = dict.fromkeys(COLUMNS, "str") | {"repeat": int, "cached": bool}
+_TYPES |= dict.fromkeys(["latency_ms", "input_tokens", "output_tokens", "cost_usd"], float)
+_TYPES |= dict.fromkeys(["tool_calls", "retrieved", "sources"], object)
+
+
+def typed(columns: Mapping[str, Any], metrics: Collection[str]) -> pd.DataFrame:
+    """Rows from lists of cells, with the same column types whatever the cells happen to be."""
+    types = _TYPES | dict.fromkeys(metrics, float)
+    return pd.DataFrame({name: pd.Series(c, dtype=types.get(name)) for name, c in columns.items()})
+
+
+def cells(column: "pd.Series[Any]") -> list[Any]:
+    """A column's values as plain Python, with None where one is missing."""
+    return list(column.to_numpy(object, na_value=None).tolist())
 
 
 @dataclass(frozen=True, eq=False, repr=False, kw_only=True)
@@ -65,3 +84,60 @@ class Results(Shown):
     def to_frame(self) -> pd.DataFrame:
         """The rows. Those of a race carry a `raced` column, so no fixed-n test is run on them."""
         return self.rows.assign(raced=True) if self.plan else self.rows.copy()
+
+    def metric(self, name: str | None = None) -> str:
+        """The metric of this name, or by default the first."""
+        if name is None and not self.metrics:
+            raise PromptlabError("These results have no scores yet. Add some with score().")
+        if name is not None and name not in self.metrics:
+            raise unknown("metric", name, self.metrics)
+        return name or self.metrics[0]
+
+    def leaderboard(self, metric: str | None = None) -> "Leaderboard":
+        """Each variant's score with its interval, latency, tokens and cost, best first."""
+        from promptlab.results.leaderboard import Leaderboard
+
+        return Leaderboard(self, self.metric(metric) if metric or self.metrics else None)
+
+    def best(self, metric: str | None = None) -> Variant:
+        """The challenger that scored best, or won the race. Confirm it on fresh cases."""
+        board = self.leaderboard(self.metric(metric)).to_frame().dropna(subset="mean")
+        names = [name for name in board["variant"] if name != self.baseline]
+        if self.plan:  # a variant that was dropped early keeps the luck of its few cases
+            counts = dict(zip(board["variant"], board["n"], strict=True))
+            names.sort(key=lambda name: (name != self.winner, -counts[name]))
+        if not names or (variant := self.variants[names[0]]) is None:
+            raise PromptlabError("These results have no scored challenger that can be run again.")
+        return variant if variant.name else variant.replace(name=names[0])
+
+    def side_by_side(
+        self, challenger: str | None = None, baseline: str | None = None, metric: str | None = None
+    ) -> Shown:
+        """Two variants' outputs, regressions first; by default the best against the baseline."""
+        from promptlab.results.side_by_side import SideBySide
+
+        ranked = self.leaderboard(metric).to_frame()["variant"]
+        baseline = baseline or self.baseline
+        challenger = challenger or next((name for name in ranked if name != baseline), baseline)
+        for name in {challenger, baseline} - self.variants.keys():
+            raise unknown("variant", name, self.variants)
+        return SideBySide(self, challenger, baseline, self.metric(metric))
+
+    def failures(self, by: str | None = None) -> Shown:
+        """How often each type of failure came up, by variant and, with `by`, by a tag."""
+        from promptlab.results.failures import failure_table
+
+        return failure_table(self, by)
+
+    def confusion(self, variant: str | None = None, field: str | None = None) -> Shown:
+        """A classifier's precision and recall by category, and its confusion matrix."""
+        from promptlab.results.classification import confusion
+
+        return confusion(self, variant, field)
+
+    def plot(self, metric: str | None = None) -> "Plot":
+        """A forest plot of each variant's score and interval."""
+        return self.leaderboard(self.metric(metric)).plot()
+
+    def blocks(self) -> list[Block]:
+        return self.leaderboard().blocks()

@@ -15,6 +15,11 @@ def find_root(root: str | os.PathLike[str] | None = None) -> Path:
     return next((up for up in (here, *here.parents) if (up / "prompts").is_dir()), here)
 
 
+def root() -> Path:
+    """The lab's root: the folder that holds `prompts/` and `.promptlab/`."""
+    return find_root()
+
+
 def state_dir(root: Path | None = None) -> Path:
     """The lab's `.promptlab/` folder, made on first use and ignored by git."""
     folder = (root or find_root()) / ".promptlab"

@@ -1,5 +1,6 @@
 """From inputs to chat messages: templates, retrieved context and examples."""
 
+import os
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from functools import cached_property
@@ -91,6 +92,26 @@ class Renderer:
         if self.variant.input_schema:
             self._validate(values, place)
         return {"context": ""} | values
+
+    @cached_property
+    def shared(self) -> Messages:
+        """The opening that every input's messages have in common. Its last turn may be partial."""
+        examples = [turn for _, turns in self._fixed[: self.variant.shots] for turn in turns]
+        try:
+            one, other = (
+                self._messages(dict.fromkeys([*self.variables, "context"], mark), examples)
+                for mark in "01"
+            )
+        except PromptlabError:  # a Jinja template that needs real values
+            return []
+        opening: Messages = []
+        for turn, twin in zip(one, other, strict=True):
+            if turn != twin:
+                text = os.path.commonprefix([turn["content"], twin["content"]])
+                text = text[: text.rfind("\n") + 1]
+                return [*opening, turn | {"content": text}] if text.strip() else opening
+            opening.append(turn)
+        return opening
 
     def _validate(self, values: dict[str, Any], place: str) -> None:
         for error in self._validator.iter_errors(values):

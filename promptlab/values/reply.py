@@ -1,13 +1,11 @@
 """What came of one call to a model."""
 
-from dataclasses import dataclass
-from typing import Any
+from typing import Any, NamedTuple
 
 TRUNCATED, REFUSED, NOT_RUN = "max_tokens", "refusal", "not_run"
 
 
-@dataclass(frozen=True, slots=True)
-class Reply:
+class Reply(NamedTuple):
     """A model's reply, or the error that stands in its place. Unknown figures are None.
 
     Attributes:
@@ -28,4 +26,7 @@ class Reply:
     served_model: str | None = None
     served_at: str | None = None
     tool_calls: list[dict[str, Any]] | None = None
+    cache_read_tokens: int = 0
+    cache_write_tokens: int = 0
+    batched: bool = False
     cached: bool = False

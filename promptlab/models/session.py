@@ -1,0 +1,144 @@
+"""Getting replies: from the cache where it has them, else from each kind of model."""
+
+from collections import defaultdict
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from typing import Any
+
+from promptlab.errors import PromptlabError
+from promptlab.files.text import digest
+from promptlab.models import model_for
+from promptlab.models.base import Call, Model, now
+from promptlab.models.blocking import wait_for
+from promptlab.models.budget import Budget
+from promptlab.models.claude import Claude
+from promptlab.models.dispatch import Dispatch, Limits
+from promptlab.models.function import Function
+from promptlab.models.hosted import Hosted
+from promptlab.models.prices import stated_rates
+from promptlab.store.cache import Cache
+from promptlab.values.messages import Messages
+from promptlab.values.reply import Reply
+from promptlab.values.variant import Variant
+
+
+class Session:
+    """The models, cache and budget that all calls of one run share, a judge's included."""
+
+    def __init__(
+        self,
+        cache: Cache | None,
+        budget: Budget,
+        limits: Limits,
+        *,
+        prices: Mapping[str, Mapping[str, float]] | None = None,
+        batch: bool = False,
+        fresh: bool = False,
+    ) -> None:
+        self.budget, self.limits, self.batch = budget, limits, batch
+        self.finished, self.concurrency = 0, 1
+        self._cache, self._fresh = cache, fresh
+        self._prices = {name: stated_rates(name, price) for name, price in (prices or {}).items()}
+        self._models: dict[tuple[Any, str | None], Model] = {}
+        self._checked: dict[int, tuple[Variant, Model]] = {}
+
+    def model(self, variant: Variant) -> Model:
+        """The variant's model, once it has accepted the variant's settings."""
+        if id(variant) not in self._checked:
+            key = (
+                id(variant.model) if callable(variant.model) else variant.model,
+                variant.endpoint,
+            )
+            if key not in self._models:
+                self._models[key] = self._new_model(variant)
+            self._models[key].check(variant)
+            self._checked[id(variant)] = variant, self._models[key]
+        return self._checked[id(variant)][1]
+
+    def _new_model(self, variant: Variant) -> Model:
+        model = model_for(variant)
+        if isinstance(model, Function) and model.identity:
+            for other in self._models.values():
+                if other.name == model.name and other.identity == model.identity:
+                    raise PromptlabError(
+                        f"Two different functions are both {model.name}, so they would share "
+                        "cached replies. Give each its own version."
+                    )
+        if isinstance(model, Hosted):
+            model.stated_rates = self._prices.get(str(variant.model), self._prices.get(model.name))
+            if self.budget.cap < float("inf") and not model.rates():
+                raise PromptlabError(
+                    f"budget_usd cannot be held, as the price of {model.name} is unknown. State it: "
+                    f'prices={{"{model.name}": {{"input": 2, "output": 8}}}}, for a million tokens.'
+                )
+            if self.batch and not isinstance(model, Claude):
+                raise PromptlabError(f"batch=True is for Anthropic models, not {model.name}.")
+        return model
+
+    def calls(self, wanted: Iterable[tuple[Variant, Messages, int]]) -> list[Call]:
+        """A call for each variant, messages and repeat, with its reply if that is cached.
+
+        Identical requests share one `Call`.
+        """
+        calls, distinct = [], dict[str, Call]()
+        for variant, messages, repeat in wanted:
+            model = self.model(variant)
+            call = Call(model, model.request(variant, messages), None)
+            if self._cache and (identity := model.identity):
+                call.key = digest([identity, model.name, call.request, repeat])
+                call = distinct.setdefault(call.key, call)
+            calls.append(call)
+        if self._cache and not self._fresh:
+            for key, reply in self._cache.get(list(distinct)).items():
+                call = distinct[key]
+                call.reply = call.model.priced(reply) if isinstance(call.model, Hosted) else reply
+        return calls
+
+    def prepare(self, calls: Sequence[Call]) -> None:
+        """Refuse, before any is made, calls that lack a key or a model, or are in a batch."""
+        by_model = defaultdict(list)
+        for call in unanswered(calls):
+            by_model[call.model].append(call)
+        for model, own in by_model.items():
+            model.prepare([call.request for call in own])
+            if self._cache and isinstance(model, Claude) and not self.batch:
+                owed = {key for batch in self._cache.batches(model.identity) for key in batch.keys}
+                if count := sum(call.key in owed for call in own):
+                    raise PromptlabError(
+                        f"{count:,} of these calls are already paid for in a submitted batch. "
+                        "Run with batch=True to collect them."
+                    )
+
+    def make(self, calls: Sequence[Call], meanwhile: Callable[[], None] = lambda: None) -> None:
+        """Give every call its reply, storing each as it arrives."""
+        at_once, local, batched = [], defaultdict(list), defaultdict(list)
+        for call in unanswered(calls):
+            if self.batch and isinstance(call.model, Claude):
+                batched[call.model.identity].append(call)
+            elif isinstance(call.model, Hosted | Function):
+                at_once.append(call)
+            else:
+                local[call.model].append(call)
+        if at_once:
+            dispatch = Dispatch(at_once, self._done, self.budget, self.limits)
+            self.concurrency = max(self.concurrency, dispatch.workers)
+            wait_for(dispatch.run(), threads=dispatch.workers, meanwhile=meanwhile)
+        for own in batched.values() if self._cache else ():
+            from promptlab.models.batches import Batches
+
+            wait_for(Batches(own, self._done, self.budget, self._cache).run(), meanwhile=meanwhile)  # type: ignore[arg-type]
+        for model, own in local.items():
+            for replies in model.generate([call.request for call in own]):  # type: ignore[attr-defined]
+                for position, reply in replies:
+                    self._done(own[position], reply._replace(served_at=now()))
+                meanwhile()
+
+    def _done(self, call: Call, reply: Reply) -> None:
+        if self._cache and call.key and reply.error is None and not reply.cached:
+            self._cache.put(call.key, reply)
+        call.reply = reply
+        self.finished += 1
+
+
+def unanswered(calls: Sequence[Call]) -> list[Call]:
+    """The distinct calls that have no reply yet, in order."""
+    return [call for call in dict.fromkeys(calls) if call.reply is None]

@@ -1,0 +1,118 @@
+"""Turning what scorers say about answers into columns."""
+
+import math
+from collections.abc import Collection, Mapping, Sequence
+from typing import Any
+
+from promptlab.errors import PromptlabError
+from promptlab.models.base import storable
+from promptlab.scorers.base import Answer, Ask, Score, Scorer, as_scorer
+from promptlab.values.reply import NOT_RUN, REFUSED, TRUNCATED
+
+_STOP_FAILURES = {TRUNCATED: "truncated", REFUSED: "refused"}
+
+
+class Scoring:
+    """The scorers of one experiment, and the columns that they have claimed so far."""
+
+    def __init__(self, scorers: Any, taken: Collection[str]) -> None:
+        if isinstance(scorers, str | Mapping):
+            raise PromptlabError(f"scorers={scorers!r:.60} should be a list of functions.")
+        self.scorers = [as_scorer(s) for s in ([scorers] if callable(scorers) else scorers)]
+        self._taken = set(taken)
+        self._columns: list[dict[str, str]] = [{} for _ in self.scorers]
+
+    def columns(
+        self, answers: Sequence[Answer], missed: Collection[int], ask: Ask
+    ) -> dict[str, list[Any]]:
+        """Metric, reason, `failure` and `score_error` columns. Failed calls are not scored.
+
+        `missed` holds the positions of replies in which `extract` found no answer.
+        """
+        size = len(answers)
+        failures: list[str | None] = [None] * size
+        errors: list[str | None] = [None] * size
+        columns: dict[str, list[Any]] = {"failure": failures, "score_error": errors}
+        rows = [row for row, answer in enumerate(answers) if answer.reply.error is None]
+        for row, answer in enumerate(answers):
+            if answer.reply.error is not None:
+                failures[row] = None if answer.reply.stop_reason == NOT_RUN else "call_failed"
+            else:
+                failures[row] = _STOP_FAILURES.get(answer.reply.stop_reason or "")
+        for row in missed:
+            failures[row] = joined(failures[row], "no_answer")
+
+        def put(number: int, key: str, row: int, value: Any) -> None:
+            name = self._column(number, key)
+            if name not in columns:
+                columns[name] = [None] * size
+            columns[name][row] = value
+
+        for number, scorer in enumerate(self.scorers):
+            scores = _score_all(scorer, [answers[row] for row in rows], ask)
+            for row, score in zip(rows, scores, strict=True):
+                try:
+                    if isinstance(score, Exception):
+                        raise score
+                    values = _values(scorer, score)
+                except Exception as error:
+                    said = storable(f"{scorer.name}: {type(error).__name__}: {error}")[:500]
+                    errors[row] = joined(errors[row], said, "\n")
+                    continue
+                for key, value in values:
+                    put(number, key, row, value)
+                if score.reason:
+                    put(number, f"{scorer.name}_reason", row, storable(str(score.reason)))
+                if score.failure and row not in missed:
+                    failures[row] = joined(failures[row], str(score.failure))
+        return columns
+
+    def _column(self, number: int, key: str) -> str:
+        """The column for one scorer's key. One that is taken gets a number."""
+        own = self._columns[number]
+        if key not in own:
+            names = (key if n == 1 else f"{key}_{n}" for n in range(1, len(self._taken) + 2))
+            own[key] = next(name for name in names if name not in self._taken)
+            self._taken.add(own[key])
+        return own[key]
+
+    def metrics(self) -> dict[str, bool]:
+        """Each metric column, and whether less is better in it.
+
+        A scorer that gave no score at all still has its column, so that an analysis of "the first
+        metric" never moves on to the second in silence.
+        """
+        found = {}
+        for scorer, own in zip(self.scorers, self._columns, strict=True):
+            named = {key: name for key, name in own.items() if key != f"{scorer.name}_reason"}
+            for key, name in (named or {scorer.name: self._unused(scorer.name)}).items():
+                found[name] = key in scorer.lower_is_better
+        return found
+
+    def _unused(self, name: str) -> str:
+        return self._unused(f"{name}_") if name in self._taken else name
+
+
+def joined(first: str | None, second: str | None, by: str = ", ") -> str | None:
+    """Two lists of entries as one, without repeats."""
+    if not first or not second:
+        return first or second
+    return by.join(dict.fromkeys([*first.split(by), *second.split(by)]))
+
+
+def _score_all(scorer: Scorer, answers: list[Answer], ask: Ask) -> Sequence[Score | Exception]:
+    try:
+        return scorer.score_all(answers, ask) if answers else []
+    except Exception as error:  # the replies matter more than their scores
+        return [error] * len(answers)
+
+
+def _values(scorer: Scorer, score: Score) -> list[tuple[str, float | None]]:
+    given = score.value
+    if isinstance(given, int):
+        return [(scorer.name, float(given))]
+    pairs = given.items() if isinstance(given, Mapping) else [(scorer.name, given)]
+    for _, value in pairs:
+        if value is not None and not (hasattr(value, "__float__") and math.isfinite(value)):
+            raise TypeError(f"gave {value!r:.60}, which is neither a bool nor a finite number")
+    return [] if given is None else [(str(k), None if v is None else float(v)) for k, v in pairs]

@@ -1,0 +1,62 @@
+"""Results as one JSON document: the artifact that an experiment reopens from."""
+
+import json
+from dataclasses import fields
+from pathlib import Path
+from typing import Any
+
+from promptlab.errors import PromptlabError
+from promptlab.results.results import Results, cells, typed
+from promptlab.values.cases import Case, Cases
+from promptlab.values.variant import Variant
+
+FORMAT = 1
+FILE_NAME = "results.json"
+_PLAIN = [f.name for f in fields(Results) if f.name not in ("rows", "variants", "cases", "run_id")]
+
+
+def dump(results: Results, about: dict[str, str]) -> str:
+    """The document. `about` holds the experiment's name, time and commit."""
+    cases = results.cases
+    document = {
+        "format": FORMAT,
+        "about": about,
+        **{name: getattr(results, name) for name in _PLAIN},
+        "variants": {
+            name: v and {"content": v.content, "origin": v.origin, "factors": v.factors}
+            for name, v in results.variants.items()
+        },
+        "cases": {"date": cases.date, "rows": [case.record() for case in cases]},
+        "rows": {name: cells(column) for name, column in results.rows.items()},
+    }
+    return json.dumps(document, default=str, separators=(",", ":"))
+
+
+def load(text: str, root: Path) -> tuple[Results, dict[str, str]]:
+    """The results in a document, and what it says about them. No model or corpus is touched."""
+    document = json.loads(text)
+    if document["format"] > FORMAT:
+        raise PromptlabError("These results were written by a newer promptlab. Upgrade this one.")
+    rest: dict[str, Any] = {name: document[name] for name in _PLAIN}
+    cases = [
+        Case(row["id"], row["input"], row["expected"], row.get("tags", {}), row.get("group"))
+        for row in document["cases"]["rows"]
+    ]
+    results = Results(
+        rows=typed(document["rows"], document["metrics"]),
+        variants={
+            name: v
+            and Variant(
+                **Variant.arguments(v["content"], root),
+                name=name,
+                origin=v["origin"],
+                factors=v["factors"],
+            )
+            for name, v in document["variants"].items()
+        },
+        cases=Cases(cases, document["cases"]["date"]),
+        **{
+            name: tuple(value) if isinstance(value, list) else value for name, value in rest.items()
+        },
+    )
+    return results, document["about"]
