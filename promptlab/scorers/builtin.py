@@ -1,5 +1,6 @@
 """What the built-in scorers share: how they take options, and where they find what is expected."""
 
+import re
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, fields, replace
 from typing import Any, Self, dataclass_transform, overload
@@ -95,3 +96,10 @@ def references(case: Case, key: str = "answer") -> list[str]:
             f"list of alternatives or a dict with {key!r}; field_match compares JSON objects."
         )
     return found
+
+
+def code_blocks(text: str, *languages: str) -> list[str]:
+    """A reply's fenced blocks in these languages, else its unmarked ones, else all of it."""
+    blocks = re.findall(r"^ {0,4}```(\w*)[^\n]*\n(.*?)(?:```[ \t\r]*$|\Z)", text, re.M | re.S)
+    marked = [code for language, code in blocks if language.lower() in languages]
+    return marked or [code for language, code in blocks if not language and code] or [text]

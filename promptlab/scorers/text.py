@@ -2,7 +2,8 @@
 
 import unicodedata
 from collections import Counter
-from decimal import Decimal
+from contextlib import suppress
+from decimal import Decimal, InvalidOperation
 from functools import lru_cache
 
 import regex
@@ -19,16 +20,17 @@ _SIGN = r"(?<![\p{Latin}\d)%-])-"
 _TOKEN = regex.compile(
     rf"""[[{UNSPACED}]&&\w]\p{{M}}*
     | (?:{_SIGN}(?=\p{{Sc}}?\.?\d))? (?:\p{{Sc}}|(?:(?<![\w.])\.)?\d+(?:[-.,:/]\d+)*)
-    | \p{{L}}[[\p{{L}}\p{{M}}\d]--[{UNSPACED}]]* (?:\++|\#|-$)?
-    | [[\p{{S}}\p{{N}}%/@&]--`] | !(?==) | ^-(?=\p{{L}}\b) | (?<=[^\W_]\ ?)\*(?=\ ?[^\W_]) | (?<=\d\ )-(?=\ \d)""",
+    | \p{{Hangul}}+ | \p{{L}}[[\p{{L}}\p{{M}}\d]--[{UNSPACED}\p{{Hangul}}]]* (?:\++|\#|-$)?
+    | [[\p{{S}}\p{{N}}%/@&]--`]
+    | !(?==) | ^-(?=\p{{L}}\b) | (?<=[^\W_]\ ?)\*(?=\ ?[^\W_]) | (?<=\d\ )-(?=\ \d)""",
     regex.VERBOSE | regex.V1,
 )
 _ARTICLE = regex.compile(r"(?<![\w'’-])(?:an?|the)\s+(?=[\"'“‘*$]*(?:\w\w|\d))")
 _INITIALS = regex.compile(r"(?<=\b\p{L})\.(?=\p{L}\b)")
 _GROUPED = regex.compile(r"(?<![\d.,])[1-9]\d{0,2}(?:,\d{3})++(?!,?\d)")
 _NUMBER = regex.compile(
-    rf"({_SIGN})?\p{{Sc}}?(?<![a-z\d])((?:(?<![\w.])\.)?\d+(?:[.,]\d+)*(?:e[-+]?\d{{1,4}}\b)?)"
-    r"(?:/([1-9]\d*))?"
+    rf"({_SIGN})?\p{{Sc}}?(?<![a-z\d])((?:(?<![a-z\d.])\.)?\d+(?:[.,:]\d+)*(?:e[-+]?\d{{1,4}}\b)?)"
+    r"(?:(?: (\d+))?/([1-9]\d*))?"
 )
 
 
@@ -69,14 +71,6 @@ def mentions(text: str, term: str) -> bool:
     return False
 
 
-def f_measure(shared: int, given: int, expected: int) -> float:
-    """The harmonic mean of precision and recall."""
-    if not shared:
-        return 0.0
-    precision, recall = shared / given, shared / expected
-    return 2 * precision * recall / (precision + recall)
-
-
 class Compared(Builtin):
     """A scorer that compares an answer with the expected one, or the best of a list of them."""
 
@@ -84,6 +78,12 @@ class Compared(Builtin):
 
     def target(self, case: Case) -> list[str]:
         return references(case)
+
+
+class Graded(Compared):
+    """A scorer of likeness. A score at or below `floor` is the failure `low_similarity`."""
+
+    floor: float = 0
 
 
 class ExactMatch(Compared):
@@ -124,7 +124,7 @@ class TokenF1(Compared):
     def score(self, answer: Answer) -> Score:
         given = Counter(words(answer.text))
         best = max(
-            f_measure((given & one).total(), given.total(), one.total()) if given or one else 1.0
+            2 * (given & one).total() / (given + one).total() if given or one else 1.0
             for one in (Counter(words(text)) for text in self.target(answer.case))
         )
         return Score(best, None if best else "wrong_answer")
@@ -156,10 +156,12 @@ class NumericMatch(Builtin):
 
 def _numbers(text: str) -> list[Decimal]:
     found = []
-    for sign, digits, below in _NUMBER.findall(_plain(text)):
-        if digits.count(".") + digits.count(",") < 2:  # more marks make a date or a version
-            value = Decimal(sign + digits.replace(",", "."))
-            found.append(value / Decimal(below) if below else value)
+    for sign, digits, above, below in _NUMBER.findall(_plain(text)):
+        with suppress(InvalidOperation):  # a time, a date or a version
+            value = Decimal(digits.replace(",", "."))
+            if below:
+                value = value + Decimal(above) / Decimal(below) if above else value / Decimal(below)
+            found.append(value.copy_negate() if sign else value)
     return found
 
 
