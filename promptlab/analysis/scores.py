@@ -1,0 +1,202 @@
+"""One metric by variant and case, with an account of the scores that are missing."""
+
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+
+from promptlab.analysis.sheet import USAGE, Sheet, plural
+from promptlab.errors import PromptlabError, listed
+from promptlab.files.text import fold
+from promptlab.stats.paired import Array, Estimate, padded_t, score_span
+from promptlab.stats.power import Noise
+from promptlab.stats.sequential import level
+from promptlab.values.reply import TRUNCATED
+
+FEW_GROUPS = 30
+EVERY = slice(None)
+
+
+class Scores:
+    """A metric's values, with repeats averaged within each case.
+
+    A failed call counts as the worst score, so that it stays in the denominator. Other gaps are
+    left out. `pushed` tells whether a conclusion would survive any values in their place.
+
+    Attributes:
+        sign: 1 if higher is better, else -1.
+        rows: The value on each row of the sheet.
+        by_case: Variants by cases, NaN where there is nothing to count.
+        scale: The least and the most that a score is taken to be.
+        usage: Whether this is a cost, latency or token count, which every reply should have.
+    """
+
+    def __init__(self, sheet: Sheet, metric: str, higher_is_better: bool | None = None) -> None:
+        self.sheet, self.metric, self.usage = sheet, metric, fold(metric) in USAGE
+        if higher_is_better is None:
+            higher_is_better = not sheet.lower_is_better & {metric, fold(metric)}
+        self.sign = 1 if higher_is_better else -1
+        self.rows = sheet.values(metric)
+        self.blank = np.isnan(self.rows)
+        if sheet.failed.any() and metric != "failure_rate":
+            self.blank |= sheet.failed  # whatever was scored there, it was not an answer
+        known = self.rows[~self.blank] if self.blank.any() else self.rows
+        least, most = (float(known.min()), float(known.max())) if len(known) else (0.0, 1.0)
+        self.scale = (0.0, 1.0) if least >= 0 and most <= 1 and not self.usage else (least, most)
+        if max(-least, most) > 1e100:
+            raise PromptlabError(f"{metric} reaches {max(-least, most):g}. Mend or rescale it.")
+        self.pass_fail = not self.usage and bool(((known == 0) | (known == 1)).all())
+        self.counted = self.rows
+        if self.blank.any():
+            worst = np.nan if self.usage else self.scale[self.sign < 0]
+            self.counted = np.where(self.blank, np.where(sheet.failed, worst, np.nan), self.rows)
+        self.by_case = self.averaged(self.counted)
+
+    @cached_property
+    def repeats(self) -> Array:
+        """The number of rows, by variant and case."""
+        return self.sheet.total()
+
+    def averaged(self, values: Array) -> Array:
+        """Row values as means by variant and case, leaving out NaN."""
+        known = ~np.isnan(values)
+        with np.errstate(invalid="ignore"):
+            if known.all():
+                return np.asarray(self.sheet.total(values) / self.repeats)
+            return np.asarray(
+                self.sheet.total(np.where(known, values, 0)) / self.sheet.total(known)
+            )
+
+    @cached_property
+    def missing(self) -> Array:
+        """The rows that should have a score and lack one. In a run, the rest do not apply."""
+        if self.usage or not self.sheet.has("score_error"):
+            return self.blank
+        return self.blank & (self.sheet.marked("error") | self.sheet.marked("score_error"))
+
+    @cached_property
+    def complete(self) -> bool:
+        """Whether every variant has every score."""
+        return not self.blank.any() and bool(self.repeats.all())
+
+    @cached_property
+    def truncated(self) -> Array:
+        """The rows whose reply was cut short."""
+        return self.sheet.marked("stop_reason", TRUNCATED)
+
+    @cached_property
+    def applies(self) -> Array:
+        """By variant and case, whether there is a score or a missing one."""
+        return self.sheet.total(~self.blank | self.missing) > 0
+
+    def owed(self, base: Any, others: Any) -> Array:
+        """The cases on which each pair should both have a score."""
+        either = self.applies[others] | self.applies[base]
+        return np.asarray(either & (self.repeats[others] > 0) if self.sheet.plan else either)
+
+    def extremes(self, doubted: Array | None = None) -> tuple[Array, Array]:
+        """`by_case` with every missing or `doubted` score at its least, and at its most."""
+        open_ = self.missing if doubted is None else self.missing | doubted
+        low, high = (
+            np.nan_to_num(self.averaged(np.where(open_, end, self.rows)), nan=end)
+            for end in self.scale
+        )
+        return low, high
+
+    def span(self, a: Array, b: Array) -> Array:
+        """What pads a test of these scores: the range over the cases that both have."""
+        if self.pass_fail:
+            return np.ones(np.broadcast_shapes(a.shape, b.shape)[:-1])
+        if not self.complete:
+            a, b = a + 0 * b, b + 0 * a
+        return score_span(a, b)
+
+    def test(self, a: Array, b: Array, cases: Any = EVERY) -> Estimate:
+        """The padded test of `b - a`, on some of the cases."""
+        groups, a, b = self.sheet.groups, a[..., cases], b[..., cases]
+        return padded_t(b - a, self.span(a, b), None if groups is None else groups[cases])
+
+    def pushed(
+        self, base: Any, others: Any, up: bool, doubted: Array | None = None
+    ) -> tuple[Array, Array]:
+        """The two sides, with gaps filled so as to move each difference as far up, or down."""
+        low, high = self.extremes(doubted)
+        a, b = (low[base], high[others]) if up else (high[base], low[others])
+        return a, np.where(self.owed(base, others), b, np.nan)
+
+    def noise(self, base: int, other: int) -> Noise:
+        """How much two variants' differences vary, for planning."""
+        a, b = self.by_case[base], self.by_case[other]
+        test, span = self.test(a, b), float(self.span(a, b))
+        n, single = int(test.n), self.pass_fail and self.repeats.max() == 1
+        square = float(np.nanmean(np.square(b - a)) if single else np.nanvar(b - a, ddof=n > 1))
+        if len(test.se) > 1 and n * test.se[1] ** 2 > square:  # related cases say less each
+            square, single = float(n * test.se[1] ** 2), False
+        # A few cases with hardly a difference among them do not show that there is no noise.
+        return Noise(max(square, span**2 / (n + 2)), bool(single), span)
+
+    def gaps(self, variants: list[int]) -> str:
+        """What is missing of the first of these variants and of each other, in words."""
+        sheet, said = self.sheet, []
+        owed = self.owed(variants[0], variants)
+        owed[0] = owed.any(axis=0)
+        unscored = owed & ~self.applies[variants]
+        failed, others = (
+            np.bincount(sheet.variant[rows], minlength=len(sheet.names))[variants]
+            for rows in (self.missing & sheet.failed, self.missing & ~sheet.failed)
+        )
+        for variant, *counts in zip(variants, failed, others, unscored.sum(axis=1), strict=True):
+            nouns = "failed call", "missing score", "absent case"
+            if parts := [plural(n, noun) for n, noun in zip(counts, nouns, strict=True) if n]:
+                said.append(f"{sheet.names[variant]!r} has {' and '.join(parts)}")
+        more = f", and so on for {len(said) - 5} more" if len(said) > 5 else ""
+        return "; ".join(said[:5]) + more
+
+    def notes(self, variants: list[int]) -> list[str]:
+        """What a reader of any analysis of these variants should know."""
+        notes = list(self.sheet.notes)
+        if not self.complete and (gaps := self.gaps(variants)):
+            worst = "" if self.usage else "Failed calls count as the worst score; "
+            rule = f"{worst}other gaps" if worst and self.sheet.failed.any() else "Gaps"
+            notes.append(f"{gaps}. {rule} are left out, with the other side of each pair.")
+        if self.sheet.groups is not None:
+            count = len(np.unique(self.sheet.groups))
+            notes.append(
+                f"Related cases and copies are taken together, as {plural(count, 'group')}."
+                + (f" Intervals from under {FEW_GROUPS} are rough." if count < FEW_GROUPS else "")
+            )
+        return notes
+
+
+def pairs(sheet: Sheet, baseline: Any) -> tuple[int, list[int]]:
+    """The baseline's position and the challengers'."""
+    base = 0 if baseline is None else sheet.position(baseline)
+    if sheet.plan and base:
+        raise PromptlabError(
+            f"This race was run against {sheet.names[0]!r}, and its plan covers no other baseline. "
+            f"Run {sheet.names[base]!r} with the variants to compare."
+        )
+    return base, [n for n in range(len(sheet.names)) if n != base]
+
+
+def paired(scores: Scores, base: int, others: list[int]) -> list[int]:
+    """The challengers that share a scored case with the baseline; an error if none does."""
+    sheet, known = scores.sheet, ~np.isnan(scores.by_case)
+    if not others:
+        raise PromptlabError(f"Only {sheet.names[base]!r} is in {sheet.place}. Add a challenger.")
+    kept = [n for n, any_ in zip(others, (known[others] & known[base]).any(1), strict=True) if any_]
+    if not kept:
+        raise PromptlabError(
+            f"No case has a {scores.metric} score for both {sheet.names[base]!r} and "
+            f"{listed(sheet.names[n] for n in others)}. Run and score them on the same case ids."
+        )
+    return kept
+
+
+def divisors(sheet: Sheet, others: list[int], alpha: float, tries: int) -> Array:
+    """What alpha is divided by for each challenger: the tries, and in a race its looks as well."""
+    if not sheet.plan:
+        return np.full(len(others), float(tries))
+    looks, reached = tuple(sheet.plan["looks"]), sheet.plan["reached"]
+    levels = [level(looks, reached[sheet.names[n]], alpha / 2 / tries) for n in others]
+    return alpha / 2 / np.array(levels)

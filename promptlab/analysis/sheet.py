@@ -1,0 +1,296 @@
+"""The one way into every analysis: results, a long table or a wide one, by variant and case."""
+
+from collections.abc import Sequence
+from contextlib import suppress
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from promptlab.errors import PromptlabError, listed, unknown
+from promptlab.files.columns import find, need, numbers
+from promptlab.files.tables import read_table
+from promptlab.files.text import fold
+from promptlab.results.results import COLUMNS, Results
+from promptlab.stats.paired import Array
+from promptlab.values.reply import NOT_RUN, REFUSED, TRUNCATED
+from promptlab.values.template import as_text
+
+USAGE = ("latency_ms", "cost_usd", "input_tokens", "output_tokens")
+RATES = ("failure_rate", "truncation_rate", "refusal_rate")
+MAX_CELLS = 50_000_000
+_IDS = ("case_id", "id", "item_id")
+
+
+class Sheet:
+    """Rows of scores, with each row's variant and case as a number.
+
+    Args:
+        data: `Results`, a table or its file, or a list of `Results` or DataFrames to stack.
+        variants: The columns of a wide table, or the variants to keep of a long one.
+        group: The column that marks related cases; by default `group`.
+
+    Attributes:
+        names: The variants, in order of appearance; `variant` holds each row's place among them.
+        ids: The cases; `case` holds each row's place among them.
+        notes: What a reader should know of how the rows were taken.
+    """
+
+    def __init__(
+        self, data: Any, variants: Sequence[str] | None = None, group: str | None = None
+    ) -> None:
+        several = isinstance(data, list | tuple) and all(
+            isinstance(part, Results | pd.DataFrame) for part in data
+        )
+        parts = list(data) if several and data else [data]
+        runs = [part for part in parts if isinstance(part, Results)]
+        self.results = data if isinstance(data, Results) else None
+        self.plan = self.results.plan if self.results else None
+        self.notes: list[str] = []
+        self.lower_is_better = {*USAGE, *RATES, *(m for run in runs for m in run.lower_is_better)}
+        self.metrics = list(dict.fromkeys(metric for run in runs for metric in run.metrics))
+        self.factors = list(dict.fromkeys(factor for run in runs for factor in run.factors))
+        variants = [variants] if isinstance(variants, str) else list(variants or ())
+        frame = self.results.rows if self.results else _stacked(parts, variants)
+        self.place = frame.attrs.get("place", "the results" if runs else "the table")
+        if frame.empty:
+            raise PromptlabError(f"There are no rows in {self.place}.")
+        self.wide = bool(variants) and not find(frame.columns, "variant")
+        if self.wide:
+            frame = _melted(frame, variants)
+        elif not find(frame.columns, "variant"):
+            raise PromptlabError(
+                f"There is no column 'variant' in {self.place}, only {listed(frame.columns)}. "
+                "Name it so, or if each variant has its own column, pass variants=[those columns]."
+            )
+        self._index(frame, variants or list(self.results.variants if self.results else ()))
+        self._group = need(self.frame, group) if group else find(frame.columns, "group")
+        self._drop_changed_cases()
+
+    def _index(self, frame: pd.DataFrame, order: Sequence[str] = ()) -> None:
+        self.frame = frame
+        self.variant, self.names = self._key(need(frame, "variant"))
+        if order and list(order) != self.names:
+            if not self.results or set(order) - self.results.variants.keys():
+                order = [self.names[self.position(name)] for name in order]
+            order = [name for name in dict.fromkeys(order) if name in self.names]
+            self.variant, self.names = pd.Index(order).get_indexer(self.names)[self.variant], order
+            self.frame, self.variant = frame[self.variant >= 0], self.variant[self.variant >= 0]
+        self.case, self.ids = self._key(need(frame, *_IDS))
+        self.shape = len(self.names), len(self.ids)
+        if len(self.names) * len(self.ids) > MAX_CELLS:
+            raise PromptlabError(
+                f"{len(self.names):,} variants by {len(self.ids):,} cases is over the limit of "
+                f"{MAX_CELLS:,} pairs. Analyse fewer variants at a time."
+            )
+        self.cell = self.variant * len(self.ids) + self.case
+
+    def _key(self, column: str) -> tuple[Array, list[str]]:
+        codes, names = labels(self.frame[column])
+        if (codes < 0).any():
+            row = self.frame.index[codes.argmin()]
+            raise PromptlabError(f"{self.place}, row {row}: {column} is blank. Fill it in.")
+        return codes, names
+
+    def _drop_changed_cases(self) -> None:
+        if self.results or not (column := find(self.frame.columns, "case_hash")):
+            return
+        version = labels(self.frame[column])[0]
+        changed = np.unique(self.case[(version >= 0) & (version != self.first(version)[self.case])])
+        if len(changed) == len(self.ids):
+            raise PromptlabError("Every case differs between these results. Run them on one set.")
+        if len(changed):
+            self.notes.append(
+                f"These results come from different versions of the cases. Left out, as changed: "
+                f"{plural(len(changed), 'case')} ({listed((self.ids[n] for n in changed), 4)})."
+            )
+            self._index(self.frame[~np.isin(self.case, changed)])
+
+    def position(self, name: Any) -> int:
+        """Where a variant, given by name or as a `Variant`, stands among `names`."""
+        if self.results and not isinstance(name, str):
+            name = next((key for key, v in self.results.variants.items() if v == name), name)
+        name = str(getattr(name, "name", name)).strip()
+        found = name if name in self.names else find(self.names, name)
+        if found is None:
+            raise unknown("variant", name, self.names, self.place)
+        return self.names.index(found)
+
+    def first(self, codes: Array, *, of_variant: bool = False) -> Array:
+        """For each case, or each variant, the first of its rows' codes that is not blank (-1)."""
+        found = np.full(self.shape[not of_variant], -1)
+        rows = np.flatnonzero(codes >= 0)[::-1]
+        found[(self.variant if of_variant else self.case)[rows]] = codes[rows]
+        return found
+
+    def total(self, values: Array | None = None) -> Array:
+        """The sum of the rows' values, or their count, by variant and case."""
+        return np.bincount(self.cell, values, self.shape[0] * self.shape[1]).reshape(self.shape)
+
+    def marked(self, name: str, value: str | None = None) -> Array:
+        """Which rows have this value in a column, or with no value, anything at all."""
+        if (column := find(self.frame.columns, name)) is None or not self.frame[column].count():
+            return np.zeros(len(self.frame), bool)
+        codes, found = labels(self.frame[column])
+        hits = [x == value if value else x.lower() not in ("false", "0") for x in found]
+        return np.asarray(np.array([*hits, False])[codes])
+
+    @cached_property
+    def failed(self) -> Array:
+        """The rows whose call was made and failed."""
+        errors = self.marked("error")
+        return errors & ~self.marked("stop_reason", NOT_RUN) if errors.any() else errors
+
+    @cached_property
+    def groups(self) -> Array | None:
+        """Each case's cluster, or None if all stand alone. Copies of one case are a cluster."""
+        links = []
+        for column in filter(None, (self._group, find(self.frame.columns, "case_hash"))):
+            own = self.first(labels(self.frame[column])[0]) if self.frame[column].count() else None
+            if own is not None and np.bincount(own + 1)[1:].max(initial=0) > 1:
+                links.append(own)
+        return clusters(links) if links else None
+
+    def slices(self, by: str) -> dict[str, Array]:
+        """The cases at each value of a column, or of the cases' own `expected` or input."""
+        if self.results and not find(self.frame.columns, by):
+            cases = {case.id: case for case in self.results.cases}
+            rows = [{**cases[key].inputs, "expected": cases[key].expected} for key in self.ids]
+            table = pd.DataFrame(rows, dtype=object)
+            if (column := find(table.columns, by)) is None:
+                raise unknown("tag", by, [*self.results.tags, *table.columns], self.place)
+            own, names = labels(table[column])
+        else:
+            codes, names = labels(self.frame[need(self.frame, by)])
+            own = self.first(codes)
+            if (differs := (codes >= 0) & (codes != own[self.case])).any():
+                raise PromptlabError(
+                    f"{by} differs between the rows of case {self.ids[self.case[differs][0]]!r}. "
+                    "Slice by something that belongs to the case, such as a tag."
+                )
+        groups = pd.Series(own).groupby(own).indices
+        return {[*names, "(blank)"][code]: np.asarray(groups[code]) for code in np.unique(own)}
+
+    def metric(self, name: str | None) -> str:
+        """The column that a metric's name stands for; by default, the first."""
+        if self.wide:
+            return name if name and not find(self.frame.columns, name) else "score"
+        if name is not None:
+            if found := find([*RATES, *self.frame.columns], name):
+                return found
+            others = self.metrics or [c for c in self.frame if fold(c) not in COLUMNS]
+            raise unknown("metric", name, [*others, *filter(self.has, USAGE)], self.place)
+        if found := next(iter(self.metrics), None) or self._first_numeric():
+            return found
+        raise PromptlabError(
+            f"There are no scores in {self.place}. Score the outputs, or name a metric."
+        )
+
+    def _first_numeric(self) -> str | None:
+        """The first column of numbers, passing over those that only describe a variant or case."""
+        skipped = {*COLUMNS, *_IDS, "expected", "unnamed:_0", "column_1", fold(self._group)}
+        names = [c for c in self.frame if fold(c) not in skipped and self.frame[c].count()]
+        names = [name for name in names if _numeric(self.frame[name])]
+        if self.has("variant_hash"):  # the rows of a run, where factors and tags are not floats
+            return next((n for n in names if self.frame[n].dtype == float), None) or next(
+                (name for name in names if self._varies(name)), None
+            )
+        varying = (name for name in names if len(names) == 1 or self._varies(name))
+        return next(varying, names[-1] if names else None)
+
+    def _varies(self, column: str) -> bool:
+        codes = pd.factorize(self.frame[column])[0]
+        by_variant = self.first(codes, of_variant=True)[self.variant]
+        return bool((codes != by_variant).any() and (codes != self.first(codes)[self.case]).any())
+
+    def has(self, column: str) -> bool:
+        """Whether the rows have this column."""
+        return find(self.frame.columns, column) is not None
+
+    def values(self, metric: str) -> Array:
+        """A metric's value on each row, NaN where there is none."""
+        if self.has(metric) or (self.wide and metric not in (*USAGE, *RATES)):
+            return numbers(self.frame, find(self.frame.columns, metric) or "score").to_numpy()
+        if metric == "failure_rate" and self.has("error"):
+            return np.where(self.marked("stop_reason", NOT_RUN), np.nan, self.failed)
+        if metric in RATES[1:] and self.has("stop_reason"):
+            stopped = self.marked("stop_reason", TRUNCATED if metric == RATES[1] else REFUSED)
+            return np.where(self.marked("error"), np.nan, stopped)
+        return np.full(len(self.frame), np.nan)
+
+
+def labels(column: "pd.Series[Any]") -> tuple[Array, list[str]]:
+    """A number for each cell (-1 if blank) and the labels that they stand for, as tidy text."""
+    try:
+        codes, found = pd.factorize(column)
+    except TypeError:  # lists or dicts
+        codes, found = pd.factorize(column.map(as_text))
+    whole = (int(x) if isinstance(x, float) and x.is_integer() else x for x in found.tolist())
+    texts = [str(label).strip() for label in whole]
+    places = {text: n for n, text in enumerate(dict.fromkeys(filter(None, texts)))}
+    if len(places) < len(texts):
+        codes = np.array([*(places.get(text, -1) for text in texts), -1])[codes]
+    return codes, list(places)
+
+
+def clusters(links: Sequence[Array]) -> Array:
+    """A number for each case, the same for any that a chain of equal codes (not -1) connects."""
+    from scipy.sparse import coo_array, csgraph
+
+    size = len(links[0])
+    own = np.concatenate([np.flatnonzero(codes >= 0) for codes in links])
+    hubs = np.concatenate([
+        size * n + np.unique(codes[codes >= 0], return_inverse=True)[1]
+        for n, codes in enumerate(links, 1)
+    ])  # fmt: skip
+    graph = coo_array((np.ones(len(own)), (own, hubs)), shape=(size * (len(links) + 1),) * 2)
+    return np.asarray(csgraph.connected_components(graph, directed=False)[1][:size])
+
+
+def plural(count: Any, noun: str) -> str:
+    """`1 case`, `1,200 cases`."""
+    return f"{int(count):,} {noun}{'' if count == 1 else 's'}"
+
+
+def _numeric(column: "pd.Series[Any]") -> bool:
+    """Whether a column is meant to hold numbers. One mistyped cell must not make it text."""
+    if pd.api.types.is_numeric_dtype(column):
+        return True
+    for cell in column.dropna().head(200).astype(str).unique()[:4]:
+        with suppress(PromptlabError):
+            if numbers(pd.DataFrame({"cell": [cell]}), "cell").count():
+                return True
+    return False
+
+
+def _stacked(parts: list[Any], variants: list[str]) -> pd.DataFrame:
+    frames = [
+        part.to_frame()
+        if isinstance(part, Results)
+        else read_table(part, expect=["variant", "case_id", *variants])
+        for part in parts
+    ]
+    frame = pd.concat(frames, ignore_index=True) if len(frames) > 1 else frames[0]
+    if find(frame.columns, "raced"):
+        raise PromptlabError(
+            "These rows come from a race, which stopped on what it saw, so a fixed-size test "
+            "would mislead. Pass the race's own results, alone: they carry its plan."
+        )
+    if {"variant", "variant_hash"} <= set(frame.columns):
+        pairs = frame[["variant", "variant_hash"]].dropna().drop_duplicates()
+        if len(again := pairs[pairs["variant"].duplicated()]):  # one name, different variants
+            renamed = frame["variant"].isin(again["variant"])
+            suffix = " (" + frame["variant_hash"].str[:8] + ")"
+            frame = frame.assign(variant=frame["variant"].astype(str) + suffix.where(renamed, ""))
+    return frame
+
+
+def _melted(frame: pd.DataFrame, variants: list[str]) -> pd.DataFrame:
+    columns = list(dict.fromkeys(need(frame, str(name)) for name in variants))
+    scores = np.concatenate([numbers(frame, column).to_numpy() for column in columns])
+    rest = frame.drop(columns=[*columns, *filter(None, [find(frame.columns, "score")])])
+    if not find(rest.columns, *_IDS):
+        rest = rest.assign(case_id=np.arange(1, len(frame) + 1))
+    long = rest.iloc[np.tile(np.arange(len(frame)), len(columns))]
+    return long.assign(variant=np.repeat(np.array(columns, object), len(frame)), score=scores)
