@@ -13,6 +13,7 @@ if TYPE_CHECKING:
     from promptlab import scorers as scorers
     from promptlab.analysis.calibration import calibrate as calibrate
     from promptlab.analysis.compare import compare as compare
+    from promptlab.analysis.costs import costs as costs
     from promptlab.analysis.decide import decide as decide
     from promptlab.analysis.effects import effects as effects
     from promptlab.analysis.sample_size import sample_size as sample_size
@@ -46,6 +47,7 @@ _HOMES = {
     "calibrate": "analysis.calibration",
     "label": "labels",
     "compare": "analysis.compare",
+    "costs": "analysis.costs",
     "decide": "analysis.decide",
     "effects": "analysis.effects",
     "sample_size": "analysis.sample_size",

@@ -127,8 +127,7 @@ def _tries(sheet: Sheet, base: int, others: list[int], metric: str) -> tries.Tri
     """The lab's record for these cases; None for scores or outputs that were made elsewhere."""
     if not (results := sheet.results):
         return None
-    rows = np.unique(sheet.variant, return_index=True)[1][[base, *others]]
-    hashes = results.rows["variant_hash"].loc[sheet.frame.index[rows]].tolist()
+    hashes = sheet.frame["variant_hash"].iloc[sheet.first_rows[[base, *others]]].tolist()
     if not all(isinstance(key, str) and key for key in hashes):
         return None
     reading = f"{metric} {results.scorers.get(metric, '')}"
@@ -282,7 +281,7 @@ def _rank(finding: _Finding, scores: Scores) -> tuple[Any, ...]:
 
 
 def _cases_needed(finding: _Finding, scores: Scores, gate: Gate, base: int) -> int:
-    noise, seen = scores.noise(base, finding.variant), scores.sign * finding.figures["diff"]
+    noise, seen = scores.noise(base, [finding.variant]), scores.sign * finding.figures["diff"]
     if gate.margin:
         gain = gate.margin + (min(seen, 0) if seen > -gate.margin / 2 else 0)
         aim = "that it is within the margin" + (

@@ -27,7 +27,7 @@ class Scores:
         sign: 1 if higher is better, else -1.
         rows: The value on each row of the sheet.
         by_case: Variants by cases, NaN where there is nothing to count.
-        scale: The least and the most that a score is taken to be.
+        scale: The least and the most that a score is taken to be: 0 to 1, or as far as any goes.
         usage: Whether this is a cost, latency or token count, which every reply should have.
     """
 
@@ -42,7 +42,7 @@ class Scores:
             self.blank |= sheet.failed  # whatever was scored there, it was not an answer
         known = self.rows[~self.blank] if self.blank.any() else self.rows
         least, most = (float(known.min()), float(known.max())) if len(known) else (0.0, 1.0)
-        self.scale = (0.0, 1.0) if least >= 0 and most <= 1 and not self.usage else (least, most)
+        self.scale = (least, most) if self.usage else (min(least, 0), max(most, 1))
         if max(-least, most) > 1e100:
             raise PromptlabError(f"{metric} reaches {max(-least, most):g}. Mend or rescale it.")
         self.pass_fail = not self.usage and bool(((known == 0) | (known == 1)).all())
@@ -124,16 +124,18 @@ class Scores:
         a, b = (low[base], high[others]) if up else (high[base], low[others])
         return a, np.where(self.owed(base, others), b, np.nan)
 
-    def noise(self, base: int, other: int) -> Noise:
-        """How much two variants' differences vary, for planning."""
-        a, b = self.by_case[base], self.by_case[other]
-        test, span = self.test(a, b), float(self.span(a, b))
-        n, single = int(test.n), self.pass_fail and self.repeats.max() == 1
-        square = float(np.nanmean(np.square(b - a)) if single else np.nanvar(b - a, ddof=n > 1))
-        if len(test.se) > 1 and n * test.se[1] ** 2 > square:  # related cases say less each
-            square, single = float(n * test.se[1] ** 2), False
+    def noise(self, base: int, others: list[int]) -> Noise:
+        """How much these variants' differences from the baseline vary, on average."""
+        a, b = self.by_case[base], self.by_case[others]
+        test, span = self.test(a, b), self.span(a, b)
+        single = self.pass_fail and self.repeats.max() == 1
+        offsets = b - a if single else b - a - test.mean[:, None]
+        square = np.nansum(np.square(offsets), axis=1) / np.maximum(test.n - (not single), 1)
+        if len(test.se) > 1 and (grouped := test.n * test.se[1] ** 2).sum() > square.sum():
+            square, single = grouped, False  # related cases say less each
         # A few cases with hardly a difference among them do not show that there is no noise.
-        return Noise(max(square, span**2 / (n + 2)), bool(single), span)
+        square = np.maximum(square, span**2 / (test.n + 2))
+        return Noise(float(square.mean()), bool(single), float(span.max()))
 
     def gaps(self, variants: list[int]) -> str:
         """What is missing of the first of these variants and of each other, in words."""

@@ -30,6 +30,7 @@ class Sheet:
         data: `Results`, a table or its file, or a list of `Results` or DataFrames to stack.
         variants: The columns of a wide table, or the variants to keep of a long one.
         group: The column that marks related cases; by default `group`.
+        factors: Columns that describe the variants, and can stand in for `variant`.
 
     Attributes:
         names: The variants, in order of appearance; `variant` holds each row's place among them.
@@ -38,7 +39,11 @@ class Sheet:
     """
 
     def __init__(
-        self, data: Any, variants: Sequence[str] | None = None, group: str | None = None
+        self,
+        data: Any,
+        variants: Sequence[str] | None = None,
+        group: str | None = None,
+        factors: Sequence[str] = (),
     ) -> None:
         several = isinstance(data, list | tuple) and all(
             isinstance(part, Results | pd.DataFrame) for part in data
@@ -52,13 +57,16 @@ class Sheet:
         self.metrics = list(dict.fromkeys(metric for run in runs for metric in run.metrics))
         self.factors = list(dict.fromkeys(factor for run in runs for factor in run.factors))
         variants = [variants] if isinstance(variants, str) else list(variants or ())
-        frame = self.results.rows if self.results else _stacked(parts, variants)
+        frame = self.results.rows if self.results else _stacked(parts, [*variants, *factors])
         self.place = frame.attrs.get("place", "the results" if runs else "the table")
         if frame.empty:
             raise PromptlabError(f"There are no rows in {self.place}.")
         self.wide = bool(variants) and not find(frame.columns, "variant")
         if self.wide:
             frame = _melted(frame, variants)
+        elif factors and not find(frame.columns, "variant"):
+            parts = [frame[need(frame, name)].astype(str).fillna("") for name in factors]
+            frame = frame.assign(variant=parts[0].str.cat(parts[1:] or parts[0], sep=" / "))
         elif not find(frame.columns, "variant"):
             raise PromptlabError(
                 f"There is no column 'variant' in {self.place}, only {listed(frame.columns)}. "
@@ -66,6 +74,7 @@ class Sheet:
             )
         self._index(frame, variants or list(self.results.variants if self.results else ()))
         self._group = need(self.frame, group) if group else find(frame.columns, "group")
+        self._described = list(factors)
         self._drop_changed_cases()
 
     def _index(self, frame: pd.DataFrame, order: Sequence[str] = ()) -> None:
@@ -117,11 +126,18 @@ class Sheet:
             raise unknown("variant", name, self.names, self.place)
         return self.names.index(found)
 
-    def first(self, codes: Array, *, of_variant: bool = False) -> Array:
-        """For each case, or each variant, the first of its rows' codes that is not blank (-1)."""
-        found = np.full(self.shape[not of_variant], -1)
+    def first(self, codes: Array) -> Array:
+        """For each case, the first of its rows' codes that is not blank (-1)."""
+        found = np.full(len(self.ids), -1)
         rows = np.flatnonzero(codes >= 0)[::-1]
-        found[(self.variant if of_variant else self.case)[rows]] = codes[rows]
+        found[self.case[rows]] = codes[rows]
+        return found
+
+    @cached_property
+    def first_rows(self) -> Array:
+        """The position of each variant's first row."""
+        found = np.full(len(self.names), len(self.variant))
+        np.minimum.at(found, self.variant, np.arange(len(self.variant)))
         return found
 
     def total(self, values: Array | None = None) -> Array:
@@ -190,6 +206,7 @@ class Sheet:
     def _first_numeric(self) -> str | None:
         """The first column of numbers, passing over those that only describe a variant or case."""
         skipped = {*COLUMNS, *_IDS, "expected", "unnamed:_0", "column_1", fold(self._group)}
+        skipped |= set(map(fold, self._described))
         names = [c for c in self.frame if fold(c) not in skipped and self.frame[c].count()]
         names = [name for name in names if _numeric(self.frame[name])]
         if self.has("variant_hash"):  # the rows of a run, where factors and tags are not floats
@@ -201,7 +218,7 @@ class Sheet:
 
     def _varies(self, column: str) -> bool:
         codes = pd.factorize(self.frame[column])[0]
-        by_variant = self.first(codes, of_variant=True)[self.variant]
+        by_variant = codes[self.first_rows][self.variant]
         return bool((codes != by_variant).any() and (codes != self.first(codes)[self.case]).any())
 
     def has(self, column: str) -> bool:
@@ -264,11 +281,11 @@ def _numeric(column: "pd.Series[Any]") -> bool:
     return False
 
 
-def _stacked(parts: list[Any], variants: list[str]) -> pd.DataFrame:
+def _stacked(parts: list[Any], expect: list[str]) -> pd.DataFrame:
     frames = [
         part.to_frame()
         if isinstance(part, Results)
-        else read_table(part, expect=["variant", "case_id", *variants])
+        else read_table(part, expect=["variant", "case_id", *expect])
         for part in parts
     ]
     frame = pd.concat(frames, ignore_index=True) if len(frames) > 1 else frames[0]

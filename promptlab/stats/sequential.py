@@ -5,19 +5,20 @@ from dataclasses import dataclass
 from functools import lru_cache
 
 import numpy as np
+from numpy.typing import ArrayLike
 from scipy import special
 
 from promptlab.stats.paired import Array, padded_t
 from promptlab.stats.power import Noise
 
 LOOKS = 20
-INFLATION = 1.19  # a race's cap over the fixed design's size, which pays for its looks
-TRAILING = 2.0  # standard errors behind the leader at which a challenger is dropped
+INFLATION = 1.2  # a race's cap over the fixed design's size, which pays for its looks
+RACING = "racing"
 
 
 @lru_cache(maxsize=256)
-def boundaries(looks: tuple[int, ...], alpha: float) -> tuple[float, ...]:
-    """The z to exceed at each look, so that a one-sided `alpha` t² is spent by fraction t.
+def boundaries(looks: tuple[int, ...], alpha: float, shape: float = 2) -> tuple[float, ...]:
+    """The z to exceed at each look, spending a one-sided `alpha * t**shape` by fraction t.
 
     >>> [round(z, 2) for z in boundaries((50, 100), 0.025)]
     [2.5, 2.02]
@@ -25,7 +26,7 @@ def boundaries(looks: tuple[int, ...], alpha: float) -> tuple[float, ...]:
     found = []
     points, mass, before = np.zeros(1), np.ones(1), 0.0  # paths of the sum that have not crossed
     for t in np.array(looks) / looks[-1]:
-        step, spend = math.sqrt(t - before), alpha * (t**2 - before**2)
+        step, spend = math.sqrt(t - before), alpha * (t**shape - before**shape)
         low, high = -1.0, 12.0
         for _ in range(26):
             edge = (low + high) / 2
@@ -39,9 +40,9 @@ def boundaries(looks: tuple[int, ...], alpha: float) -> tuple[float, ...]:
     return tuple(found)
 
 
-def level(looks: tuple[int, ...], look: int, alpha: float) -> float:
+def level(looks: tuple[int, ...], look: int, alpha: float, shape: float = 2) -> float:
     """The one-sided p-value to beat at a look, for a one-sided `alpha` over all looks."""
-    return float(special.ndtr(-boundaries(looks, alpha)[look]))
+    return float(special.ndtr(-boundaries(looks, alpha, shape)[look]))
 
 
 @dataclass(frozen=True)
@@ -61,14 +62,14 @@ class Plan:
     power: float = 0.8
 
     def judge(
-        self, look: int, scores: Array, worst: Array, span: float, groups: Array | None = None
+        self, look: int, scores: Array, worst: Array, span: ArrayLike, groups: Array | None = None
     ) -> tuple[list[str], int | None]:
         """Each challenger's standing after a look, and the winner's position if there is one.
 
         Args:
             scores: The baseline and the challengers still in, by case; higher is better.
             worst: Each challenger's differences with its missing scores set against it.
-            span: The range of the scores.
+            span: The range of the scores, for all challengers or for each.
             groups: Each case's cluster.
 
         A standing is "racing", "won", "futile" (its gain is under `gain`, which is not to say that
@@ -77,14 +78,17 @@ class Plan:
         test = padded_t(scores[1:] - scores[0], span, groups)
         p = np.maximum(test.p_above(), padded_t(worst, span, groups).p_above())
         crossed = p < level(self.looks, look, self.alpha / 2)
-        futile = ~crossed & (test.p_below(self.gain) < level(self.looks, look, 1 - self.power))
+        # Futility and trailing cost power, never validity; their constants come from simulation.
+        hopeless = level(self.looks, look, 0.85 * (1 - self.power), 1.5)
+        futile = ~crossed & (test.p_below(self.gain) < hopeless)
+        lag = special.ndtr(1.5 * math.sqrt(self.looks[look] / self.looks[-1]) - 2.6)
         last = look == len(self.looks) - 1
         eligible = crossed if last and crossed.any() else ~futile
         leader = int(np.where(eligible, np.nan_to_num(test.mean, nan=-1e300), -np.inf).argmax())
         behind = padded_t(scores[1:] - scores[1 + leader], span, groups).p_below()
-        standing = np.where(behind < special.ndtr(-TRAILING), "trailing", "racing").astype(object)
+        standing = np.where(behind < lag, "trailing", RACING).astype(object)
         standing[futile] = "futile"
-        racing = standing == "racing"
+        racing = standing == RACING
         won = crossed[leader] and (last or racing.sum() == 1)
         if last:
             standing[racing] = np.where(crossed[racing], "trailing", "unproven")
@@ -98,7 +102,7 @@ def cap(noise: Noise, gain: float, power: float, alpha: float) -> int:
     return math.ceil(INFLATION * noise.cases(gain, power, alpha))
 
 
-def spaced(cases: int) -> tuple[int, ...]:
-    """Evenly spaced looks, at least twenty cases apart."""
+def spaced(cases: int, seen: int = 0) -> tuple[int, ...]:
+    """Evenly spaced looks, at least twenty cases apart, and none before the cases `seen`."""
     looks = max(min(LOOKS, cases // 20), 1)
-    return tuple(round(cases * (look + 1) / looks) for look in range(looks))
+    return tuple(sorted({max(round(cases * (n + 1) / looks), seen) for n in range(looks)}))

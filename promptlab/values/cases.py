@@ -150,10 +150,43 @@ class Split(Shown, tuple[Cases, Cases]):
     def __new__(cls, dev: Cases, holdout: Cases) -> "Split":
         return super().__new__(cls, (dev, holdout))
 
+    def __getnewargs__(self) -> tuple[Cases, Cases]:
+        return self[0], self[1]
+
     def to_frame(self) -> "pd.DataFrame":
+        """For each side and for both: the smallest gain in a pass rate that one `decide` finds
+        with 80% power, and its chance of finding five points. A group counts as one case.
+        """
         import pandas as pd
 
-        return pd.DataFrame({"side": ["dev", "holdout"], "cases": [len(side) for side in self]})
+        from promptlab.stats.power import Noise
+
+        rows = []
+        for name, side in {
+            "dev": self[0],
+            "holdout": self[1],
+            "both": [*self[0], *self[1]],
+        }.items():
+            units = len({case.group or case.hash for case in side})
+            rows.append((name, len(side), Noise().gain(units), Noise().power(units, 0.05)))
+        return pd.DataFrame(rows, columns=["side", "cases", "smallest_gain", "power_at_5_points"])
+
+    def blocks(self) -> list[Block]:
+        from promptlab.stats.power import DISCORDANCE
+
+        frame = self.to_frame()
+        blocks: list[Block] = [
+            Table(frame, {"power_at_5_points": ".0%"}),
+            f"For pass/fail scores on which two variants disagree {DISCORDANCE:.0%} of the time, "
+            "with 80% power for the smallest gain; sample_size takes other assumptions.",
+        ]
+        if (power := frame["power_at_5_points"][1]) < 0.3:
+            blocks.append(
+                f"This holdout finds a five-point gain only {power:.0%} of the time. Unless you "
+                "expect a large gain or will tweak many times, do not split: run every variant on "
+                "all the cases and call decide once, which corrects for each of them."
+            )
+        return blocks
 
 
 def read_cases(
