@@ -9,10 +9,12 @@ if TYPE_CHECKING:
     from promptlab.ab.assignment import assign as assign
     from promptlab.ab.incidents import failing_cases as failing_cases
     from promptlab.ab.incidents import triage as triage
+    from promptlab.ab.logger import Choice as Choice
     from promptlab.ab.logger import Logger as Logger
     from promptlab.ab.logger import prune as prune
     from promptlab.ab.logs import read_log as read_log
     from promptlab.ab.planning import sample_size as sample_size
+    from promptlab.ab.rollouts import advance_rollout as advance_rollout
     from promptlab.ab.rollouts import rollout as rollout
     from promptlab.ab.rollouts import start_rollout as start_rollout
     from promptlab.ab.rollouts import stop_rollout as stop_rollout
@@ -26,6 +28,7 @@ if TYPE_CHECKING:
 
 _HOMES = {
     "assign": "assignment",
+    "Choice": "logger",
     "Logger": "logger",
     "prune": "logger",
     "read_log": "logs",
@@ -34,6 +37,7 @@ _HOMES = {
     "monitor": "verdicts",
     "sample_size": "planning",
     "start_rollout": "rollouts",
+    "advance_rollout": "rollouts",
     "stop_rollout": "rollouts",
     "rollout": "rollouts",
     "choose": "serving",

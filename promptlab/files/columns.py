@@ -1,7 +1,8 @@
-"""Finding a table's columns by name, and reading their cells as numbers."""
+"""Finding a table's columns by name, and reading their cells as numbers, labels or dates."""
 
 from collections.abc import Iterable
-from typing import TYPE_CHECKING
+from contextlib import suppress
+from typing import TYPE_CHECKING, Any
 
 from promptlab.errors import PromptlabError, unknown
 from promptlab.files.text import fold
@@ -37,34 +38,154 @@ def numbers(frame: "pd.DataFrame", column: str) -> "pd.Series[float]":
     import numpy as np
     import pandas as pd
 
-    def refuse(row: int, cause: str) -> PromptlabError:
-        place = frame.attrs.get("place", "the table")
-        value = str(cells.iloc[row])
-        return PromptlabError(f"{place}, row {cells.index[row]}: {column} is {value!r}, {cause}")
-
     cells = frame[column]
     if pd.api.types.is_numeric_dtype(cells):
         values = cells.to_numpy(float, na_value=np.nan)
-    else:
-        codes, spellings = pd.factorize(cells.astype(str))
-        text = pd.Series(spellings).str.strip().str.lower().replace(_WORDS)
-        text = text.str.replace("\u2212", "-").str.replace("[ \u00a0\u202f$€£]", "", regex=True)
-        percent, text = text.str.endswith("%"), text.str.removesuffix("%")
+    elif (values := _cast(frame, column, "float64")) is None:
+        codes, text = _spellings(cells)
+        text = text.str.lower().replace(_WORDS).str.replace("\u2212", "-")
+        text = text.str.replace(r"^\((.*\d.*)\)$", r"-\1", regex=True)
+        text = text.str.replace("[\u00a0\u202f'’$€£₩]", "", regex=True)
+        text = text.str.strip().str.replace(r" (\d{3})\b", r"\1", regex=True)
+        percent, text = text.str.endswith("%"), text.str.removesuffix("%").str.strip()
         decimal, doubt = _decimal_mark(text, frame.attrs.get("separator"))
-        if doubt.any():
-            raise refuse(
-                int((codes == doubt.argmax()).argmax()),
-                "where the mark could be decimal or for thousands. Write it like 1234 or 1.2340.",
-            )
+        cause = "where the mark could be decimal or for thousands. Write it like 1234 or 1.2340."
+        _refuse(frame, column, doubt, cause, codes)
         grouped = text.str.fullmatch(r"[-+]?[1-9]\d{0,2}(%s\d{3})+(\D\d+)?" % _OTHER[decimal])  # noqa: UP031
         text = text.mask(grouped, text.str.replace(_OTHER[decimal], "", regex=True))
         parsed = pd.to_numeric(text.str.replace(decimal, "."), errors="coerce")
-        if (bad := parsed.isna() & ~text.isin(_BLANKS)).any():
-            raise refuse(int((codes == bad.argmax()).argmax()), "which is not a number.")
+        _refuse(frame, column, parsed.isna() & ~text.isin(_BLANKS), "which is not a number.", codes)
         values = np.append(parsed.mask(percent, parsed / 100).to_numpy(float), np.nan)[codes]
-    if np.isinf(values).any():
-        raise refuse(int(np.isinf(values).argmax()), "which is not finite. Blank it or mend it.")
-    return pd.Series(values, cells.index, name=column)
+    if cells.dtype.kind not in "biu":
+        _refuse(frame, column, np.isinf(values), "which is not finite. Blank it or mend it.")
+    return pd.Series(values, cells.index, name=column, copy=False)
+
+
+def labels(frame: "pd.DataFrame", column: str) -> tuple[Any, "pd.Series[str]"]:
+    """A column as codes (-1 for blank) and the names they stand for. 7, 7.0 and " 7" are one."""
+    import numpy as np
+    import pandas as pd
+
+    codes, text = _spellings(frame[column])
+    merged, names = pd.factorize(text.mask(text == ""))
+    if len(names) < len(text):
+        codes = np.append(merged, -1).astype(codes.dtype)[codes]
+    return codes, pd.Series(names, dtype=str)
+
+
+def dates(frame: "pd.DataFrame", column: str) -> "pd.Series[pd.Timestamp]":
+    """A column as times in UTC, which is also how a time with no zone is read. Blank is NaT.
+
+    It reads ISO 8601, month names, Korean dates, Unix times and Excel's day numbers. For
+    `01/02/2027`, another cell must settle whether the day comes first.
+    """
+    import pandas as pd
+
+    cells = frame[column]
+    if pd.api.types.is_numeric_dtype(cells):
+        return _from_numbers(frame, column)
+    if cells.dtype.kind == "M":
+        return cells.dt.tz_convert("UTC") if cells.dt.tz else cells.dt.tz_localize("UTC")
+    for zone in ("UTC", None):
+        if (cast := _cast(frame, column, "timestamp", zone)) is not None:
+            return pd.Series(cast, cells.index, name=column).dt.tz_localize("UTC")
+    codes, text = _spellings(cells)
+    blank = text.str.lower().isin([*_BLANKS, "nat"])
+    if text[~blank].str.fullmatch(r"\d+([.,]\d+)?").all():
+        return _from_numbers(frame, column)
+    for pattern, standard in _DATE_SPELLINGS:
+        text = text.str.replace(pattern, standard, regex=True)
+    parts = text.str.extract(_YEAR_LAST).astype(float)
+    day_first, month_first = parts[0] > 12, parts[1] > 12
+    if day_first.any() == month_first.any():
+        doubt = month_first if day_first.any() else parts[0].notna() & (parts[0] != parts[1])
+        cause = "where the day or the month could come first. Write dates like 2027-01-31."
+        _refuse(frame, column, doubt, cause, codes)
+    order = r"\3-\2-\1" if day_first.any() else r"\3-\1-\2"
+    text = text.str.replace(_YEAR_LAST, order, regex=True)
+    text = text.mask(parts[0].notna(), text.str.replace(r"^(\d\d-)", r"20\1", regex=True))
+    parsed = pd.to_datetime(text, format="ISO8601", utc=True, errors="coerce").dt.as_unit("us")
+    # With no year in a cell, the lenient parser would supply one.
+    if (rest := parsed.isna() & text.str.contains(r"\d{4}|\d-[A-Za-z]{3}-\d\d")).any():
+        parsed[rest] = pd.to_datetime(text[rest], format="mixed", utc=True, errors="coerce")
+    cause = "which is not a date. Write it like 2027-01-31 14:30."
+    _refuse(frame, column, parsed.isna() & ~blank, cause, codes)
+    return pd.Series(parsed.array.take(codes, allow_fill=True), cells.index, name=column)
+
+
+_YEAR_LAST = r"^(\d\d?)[-/.] ?(\d\d?)[-/.] ?(\d{4}|\d\d)\b"
+_DATE_SPELLINGS = (
+    ("[\u00a0\u202f]", " "),
+    (r"^(\d{4})[년./] ?(\d\d?)[월./] ?(\d\d?)[일.]?", r"\1-\2-\3"),
+    (r"오전 ?([\d:]+)", r"\1 AM"),
+    (r"오후 ?([\d:]+)", r"\1 PM"),
+    (r"(:\d\d),(\d)", r"\1.\2"),
+    (r" ?(?:GMT|UTC)([-+]\d)", r" \1"),  # the lenient parser would turn this offset round
+)
+
+
+def _from_numbers(frame: "pd.DataFrame", column: str) -> "pd.Series[pd.Timestamp]":
+    import numpy as np
+    import pandas as pd
+
+    values = numbers(frame, column)
+    if values.dropna().between(19_000_101, 21_001_231).all():
+        found = pd.to_datetime(values, format="%Y%m%d", utc=True, errors="coerce")
+    else:
+        # Seconds, ms, µs and ns since 1970 are far enough apart in size to be told apart.
+        seconds = values / 1000.0 ** np.floor(np.log10(values.clip(lower=1) / 1e8) / 3).clip(0)
+        seconds = seconds.mask(values.between(30_000, 80_000), (values - 25_569) * 86_400)
+        milliseconds = (seconds.where(seconds.between(3e8, 5e9)) * 1000).round()
+        found = pd.to_datetime(milliseconds, unit="ms", utc=True)
+    cause = "which is not a date. Write it like 2027-01-31 14:30."
+    _refuse(frame, column, found.isna() & values.notna(), cause)
+    return found
+
+
+def _spellings(cells: "pd.Series[Any]") -> tuple[Any, "pd.Series[str]"]:
+    """Each cell's code (-1 if missing) and the distinct cells as trimmed text."""
+    import pandas as pd
+
+    if isinstance(cells.dtype, pd.CategoricalDtype):
+        codes, distinct = cells.cat.codes.to_numpy(), cells.cat.categories
+    else:
+        try:
+            codes, distinct = pd.factorize(cells)
+        except TypeError:  # a cell holds a list
+            codes, distinct = pd.factorize(cells.astype(str))
+    text = pd.Series(distinct)
+    if text.dtype.kind in "fO" and not isinstance(text.dtype, pd.StringDtype):
+        text = text.astype(object).map(lambda c: str(int(c) if _whole(c) else c))
+    return codes, text.astype(str).str.strip()
+
+
+def _whole(cell: Any) -> bool:
+    return isinstance(cell, float) and cell.is_integer()
+
+
+def _cast(frame: "pd.DataFrame", column: str, kind: str, zone: str | None = None) -> Any:
+    """Text that a program wrote, converted at once; None if any cell needs a closer look."""
+    import pandas as pd
+    import pyarrow as pa
+
+    doubtful = kind == "float64" and frame.attrs.get("separator") == ";"
+    if isinstance(frame[column].dtype, pd.StringDtype) and not doubtful:
+        target = pa.float64() if kind == "float64" else pa.timestamp("us", zone)
+        with suppress(pa.ArrowInvalid):
+            cells = pa.array(frame[column])
+            cells[:100].cast(target)  # failing is slow, so fail early
+            return cells.cast(target).to_numpy(zero_copy_only=False)
+    return None
+
+
+def _refuse(frame: "pd.DataFrame", column: str, bad: Any, cause: str, codes: Any = None) -> None:
+    """Raise at the first bad cell, if any. With `codes`, `bad` marks distinct spellings."""
+    if bad.any():
+        row = int(bad.argmax() if codes is None else (codes == bad.argmax()).argmax())
+        place, value = frame.attrs.get("place", "the table"), str(frame[column].iloc[row])
+        raise PromptlabError(
+            f"{place}, row {frame.index[row]}: {column} is {value[:80]!r}, {cause}"
+        )
 
 
 _OTHER = {".": ",", ",": r"\."}

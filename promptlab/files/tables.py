@@ -65,7 +65,7 @@ def read_table(source: Any, *, expect: Collection[str] = ()) -> "pd.DataFrame":
     if isinstance(source, pd.DataFrame):
         names = [name for name in source.index.names if name and name not in source.columns]
         frame = source.reset_index(names) if names else source
-        return frame.set_axis(_names(list(frame.columns), "the table"), axis="columns")
+        return frame.set_axis(column_names(list(frame.columns), "the table"), axis="columns")
     kind = kind_of(Path(source)) if isinstance(source, str | os.PathLike) else None
     if kind == ".parquet":
         with explained(f"read {source}"):
@@ -106,12 +106,8 @@ def _header_row(rows: Sequence[Sequence[Any]], expect: set[str]) -> int:
     return max(named, key=lambda n: len(expect & set(filled[n])), default=full[0] if full else 0)
 
 
-def _delimited(path: Path, expect: set[str]) -> "pd.DataFrame":
-    import pandas as pd
-
-    text = read_text(path)
-    if not text.strip():
-        raise PromptlabError(f"{path} is empty.")
+def layout(text: str, expect: set[str]) -> tuple[str, int, int, bool]:
+    """The separator, the rows and characters above the header, and whether spaces follow it."""
     lines = list(islice(io.StringIO(text[:100_000], newline=""), 20 * _HEAD_ROWS))
 
     def trial(separator: str) -> tuple[tuple[int, bool, int, int], str, int, int]:
@@ -126,10 +122,23 @@ def _delimited(path: Path, expect: set[str]) -> "pd.DataFrame":
         return (wanted, len(header) > 1, alike, len(header)), separator, top, skipped
 
     _, separator, top, skipped = max(map(trial, ",;\t|"), key=lambda result: result[0])
+    header = text[skipped : skipped + 100_000].splitlines()[0].rstrip(separator)
+    return separator, top, skipped, 0 < header.count(separator) == header.count(f"{separator} ")
+
+
+def _delimited(path: Path, expect: set[str]) -> "pd.DataFrame":
+    import pandas as pd
+
+    text = read_text(path)
+    if not text.strip():
+        raise PromptlabError(f"{path} is empty.")
+    if text.startswith("```"):  # pasted from a chat
+        text = text.rstrip().removesuffix("```")
+    separator, top, skipped, spaced = layout(text, expect)
     try:
         frame = pd.read_csv(
             io.BytesIO(text[skipped:].encode()), sep=separator, header=None, dtype=str,
-            keep_default_na=False, na_values=[""], skip_blank_lines=False,
+            keep_default_na=False, na_values=[""], skip_blank_lines=False, skipinitialspace=spaced,
         )  # fmt: skip
     except pd.errors.ParserError as error:
         cause = str(error).split("C error: ")[-1].strip()
@@ -172,12 +181,13 @@ def _below_header(cells: "pd.DataFrame", place: str) -> "pd.DataFrame":
     header, body = cells.iloc[0].fillna(""), cells.iloc[1:]
     body = body.loc[:, (header != "") | body.notna().any()]
     names = [str(header[n]).strip() or f"column_{int(n) + 1}" for n in body.columns]
-    body = body.set_axis(_names(names, place), axis="columns").dropna(how="all")
+    body = body.set_axis(column_names(names, place), axis="columns").dropna(how="all")
     lone = body[body.notna().sum(axis="columns") == 1].fillna("").astype(str)
     return body.drop(index=[n for n, *row in lone.itertuples() if not "".join(row).strip()])
 
 
-def _names(header: list[Any], place: str) -> list[str]:
+def column_names(header: list[Any], place: str) -> list[str]:
+    """The header without stray spaces, or an error if two columns share a name."""
     names = [str(name).strip() for name in header]
     if twice := [name for name, count in Counter(map(fold, names)).items() if count > 1]:
         raise PromptlabError(f"{place} has more than one column {listed(twice)}. Rename one.")

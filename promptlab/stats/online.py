@@ -101,17 +101,18 @@ class Design:
             self.visit_user = np.r_[np.arange(users), extra // self.cells]
             self.visit_cell = np.r_[self.visit_cell, extra % self.cells]
         self.visit_size = np.bincount(np.asarray(self.visit), minlength=len(self.visit_cell))
+        self.seen = self.visit_size > 0
 
     def users(self) -> tuple[Codes, int]:
         """Users by stage and arm, apart from those in two arms of one stage, who are counted."""
         cell, crossed = self.visit_cell, 0
         if self.visit_user is not None:
             key = self.visit_user * self.stages + cell // self.arms
-            twice = np.bincount(key, self.visit_size > 0)[key] > 1
+            twice = np.bincount(key, self.seen)[key] > 1
             crossed = len(np.unique(self.visit_user[twice]))
-            cell = cell[~twice & (self.visit_size > 0)]
+            cell = cell[~twice & self.seen]
         elif self.visit is not None:
-            cell = cell[self.visit_size > 0]
+            cell = cell[self.seen]
         counts = np.array([np.count_nonzero(cell == c) for c in range(self.cells)])
         return counts.reshape(self.stages, self.arms), crossed
 

@@ -1,0 +1,229 @@
+"""What an A/B test found, as figures, a table and a plot."""
+
+from contextlib import suppress
+from dataclasses import dataclass
+from functools import cached_property
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+import pandas as pd
+
+from promptlab.ab.logs import Metric, measure, times
+from promptlab.ab.traffic import Traffic
+from promptlab.display import Block, Heading, Shown, Table, number
+from promptlab.errors import PromptlabError
+from promptlab.stats.online import Estimate
+from promptlab.stats.paired import holm
+
+if TYPE_CHECKING:
+    from promptlab.display.plots import Plot
+
+_BESIDE = ("p95_latency_ms", "p99_latency_ms", "cost_usd", "output_tokens")
+_MOST_LOOKS = 60
+
+
+def figure(value: float, rate: bool, sign: str = "", *, unit: bool = True) -> str:
+    """A level, or with a sign a difference. Rates are in percent, and theirs in points."""
+    if not rate or np.isnan(value):
+        return number(value, sign)
+    text = format(100 * value, sign + (".2g" if 0 < abs(value) < 0.00995 else ".1f"))
+    return text + (" points" * unit if sign else "%")
+
+
+@dataclass(frozen=True, eq=False, repr=False, kw_only=True)
+class LiveVerdict(Shown):
+    """Each challenger against the control, on live traffic.
+
+    Attributes:
+        arms: Their names, the control first. `users` counts each one's users.
+        outcomes: For each challenger, `promote`, `reject` or `inconclusive`; `reasons` say why.
+        sample_ratio_ok: Whether users are split as intended; None if that is not known.
+        users_in_both: Users who were seen in two arms within one stage.
+        planned: The size that a monitored test is tuned to; None for one look.
+        stops: What blocks any verdict.
+        worst: An estimate with blanks at their worst, for each arm whose blanks are uneven.
+    """
+
+    metric: Metric
+    arms: tuple[str, ...]
+    users: tuple[int, ...]
+    estimates: tuple[Estimate, ...]
+    sample_ratio_ok: bool | None
+    read: str
+    margin: float
+    notes: tuple[str, ...]
+    stops: tuple[str, ...]
+    outcomes: tuple[str, ...] = ()
+    reasons: tuple[str, ...] = ()
+    users_in_both: int = 0
+    planned: int | None = None
+    worst: tuple[Estimate | None, ...] = ()
+    beside: tuple[Metric, ...] = ()
+    traffic: Traffic | None = None
+
+    @property
+    def outcome(self) -> str:
+        """`promote` if any challenger wins, `reject` if all lose, else `inconclusive`."""
+        if "promote" in self.outcomes:
+            return "promote"
+        return "reject" if set(self.outcomes) == {"reject"} else "inconclusive"
+
+    @property
+    def winner(self) -> str | None:
+        """The best of the arms that beat the control. It need not have beaten the others."""
+        sign = 1 if self.metric.higher_is_better else -1
+        found = zip(self.estimates, self.arms[1:], self.outcomes, strict=True)
+        won = [(sign * each.center, arm) for each, arm, outcome in found if outcome == "promote"]
+        return max(won)[1] if won else None
+
+    @property
+    def diff(self) -> float:
+        """The challenger's figure less the control's."""
+        return self._only("diff")
+
+    @property
+    def low(self) -> float:
+        """The lower end of the 95% interval for `diff`."""
+        return self._only("low")
+
+    @property
+    def high(self) -> float:
+        """Its upper end."""
+        return self._only("high")
+
+    @property
+    def p(self) -> float:
+        """The two-sided p-value."""
+        return self._only("p")
+
+    def _only(self, key: str) -> float:
+        if len(self.arms) > 2:
+            raise PromptlabError(f"Each of {len(self.arms) - 1} arms has a {key}. See .to_frame().")
+        return float(self.rows(self.metric, self.estimates)[0][key])
+
+    def rows(self, metric: Metric, estimates: Any) -> list[dict[str, Any]]:
+        """One record for each challenger."""
+        p = [float(each.p(self.planned)) for each in estimates]
+        adjusted = np.where(np.isnan(p), np.nan, holm(np.nan_to_num(p, nan=1)))
+        return [
+            {"metric": metric.name, "arm": self.arms[n + 1], "n": self.users[n + 1]}
+            | {"mean": each.mean, "baseline_mean": each.baseline, "diff": each.mean - each.baseline}
+            | dict(zip(("low", "high"), each.interval(self.planned), strict=True))
+            | {"p": p[n], "p_adjusted": adjusted[n]}
+            for n, each in enumerate(estimates)
+        ]
+
+    @cached_property
+    def _table(self) -> list[tuple[Metric, dict[str, Any]]]:
+        """The deciding metric, then the others, which are worked out only if someone looks."""
+        found = [(self.metric, row) for row in self.rows(self.metric, self.estimates)]
+        if self.traffic:
+            others = {metric.name: metric for metric in self.beside}
+            for name in _BESIDE:
+                with suppress(PromptlabError):  # the log need not have them
+                    others.setdefault(name, measure(self.traffic.frame, name))
+            for metric in others.values():
+                if metric.name != self.metric.name and not np.isnan(metric.values).all():
+                    found += [(metric, r) for r in self.rows(metric, self.traffic.compare(metric))]
+        return found
+
+    def to_frame(self) -> pd.DataFrame:
+        """A row for each metric and challenger. `n` counts users; `mean` may be a quantile."""
+        return pd.DataFrame([row for _, row in self._table])
+
+    @cached_property
+    def days(self) -> pd.DataFrame:
+        """The running estimate at the end of each day, or of 60 evenly spread days."""
+        if not (self.traffic and self.planned):
+            raise PromptlabError("Only ab.monitor, on a log, stays valid from day to day. Use it.")
+        day = times(self.traffic.frame)[self.traffic.rows].astype("M8[D]")
+        values, rows = self.metric.values[self.traffic.rows], []
+        ends = np.sort(pd.unique(day[~np.isnat(day)].view(int))).view("M8[D]")
+        for end in ends[np.unique(np.linspace(0, len(ends) - 1, _MOST_LOOKS).round().astype(int))]:
+            so_far = ~(day > end)
+            found = self.traffic.until(so_far).compare(values[so_far], self.metric.quantile)
+            rows += [{"day": end} | row for row in self.rows(self.metric, found)]
+        return pd.DataFrame(rows).drop(columns="n")
+
+    def blocks(self) -> list[Block]:
+        rows, costs = [], []
+        for metric, row in self._table:
+            low, high = (figure(row[end], metric.rate, "+", unit=False) for end in ("low", "high"))
+            rows.append({
+                "metric": metric.name, "arm": row["arm"], "users": row["n"],
+                "control": figure(row["baseline_mean"], metric.rate),
+                "challenger": figure(row["mean"], metric.rate),
+                "difference": figure(row["diff"], metric.rate, "+"),
+                "change": row["diff"] / abs(row["baseline_mean"] or np.nan),
+                "95% interval": f"{low} to {high}" if np.isfinite(row["low"]) else "too few",
+                "p": row["p_adjusted"],
+            })  # fmt: skip
+            if metric is not self.metric and _lean(metric, row) < 0:
+                costs.append(metric.name + f" in {row['arm']}" * (len(self.arms) > 2))
+        looks = "valid at every look" if self.planned else "one look"
+        several = "; p is Holm-adjusted and intervals are not" * (len(self.arms) > 2)
+        better = "higher" if self.metric.higher_is_better else "lower"
+        return [
+            Heading(f"{self.outcome.capitalize()} {self.winner or ''}".strip()),
+            *self.reasons[:8],
+            Table(pd.DataFrame(rows), {"change": "+.1%", "p": ".2g"}),
+            *[f"Also worse than the control: {', '.join(costs[:8])}."] * bool(costs),
+            f"Read {self.read}; {looks}; {better} is better{several}.",
+            *self.notes,
+        ]
+
+    def plot(self) -> "Plot":
+        """The interval day by day if monitored; otherwise each metric's change."""
+        from promptlab.display import plots
+
+        if self.planned and self.traffic and "time" in self.traffic.frame:
+            return self._plot_days()
+        table = [(m, r) for m, r in self._table if np.isfinite(r["low"])]
+        if not table:
+            raise PromptlabError("There is too little traffic for an interval to plot.")
+        table = [(m, r) for m, r in table if r["baseline_mean"]] or table[:1]
+        relative = len({metric.name for metric, _ in table}) > 1
+        scale = [100 / abs(r["baseline_mean"]) if relative else 100**m.rate for m, r in table]
+        unit = "% of its value" if relative else "points" if self.metric.rate else self.metric.name
+        return plots.forest(
+            [f"{r['arm']}: {m.name}" for m, r in table],
+            *(np.multiply([r[key] for _, r in table], scale) for key in ("diff", "low", "high")),
+            xlabel=f"Change from {plots.label(self.arms[0])} ({unit}), with 95% interval",
+            colors=[(plots.GREY, plots.GREEN, plots.RED)[_lean(*each)] for each in table],
+        )
+
+    def _plot_days(self) -> "Plot":
+        from promptlab.display import plots
+
+        plot, axes = plots.figure()
+        scale = 100 if self.metric.rate else 1
+        for arm, rows in self.days.groupby("arm", sort=False):
+            (line,) = axes.plot(rows["day"], scale * rows["diff"], "o-", label=plots.label(arm))
+            band = (scale * rows["low"], scale * rows["high"])
+            axes.fill_between(rows["day"], *band, color=line.get_color(), alpha=0.18)
+        last = self.days.tail(len(self.arms) - 1)[["low", "high"]].abs().max(axis=None)
+        if 0 < last < np.inf:  # the first days' intervals would flatten the rest
+            bottom, top = axes.get_ylim()
+            axes.set_ylim(max(bottom, -3 * scale * last), min(top, 3 * scale * last))
+        axes.axhline(0, color=plots.GREY, linewidth=1, linestyle="--")
+        axes.set_ylabel(f"Change in {plots.label(self.metric.name)}{' (points)' * (scale > 1)}")
+        axes.set_title(f"Against {plots.label(self.arms[0])}: 95% interval, valid at every look")
+        axes.legend(ncols=1 + len(self.arms) // 12, fontsize="small")
+        time_axis(axes)
+        return plot
+
+
+def time_axis(axes: Any) -> None:
+    """Label a time axis briefly."""
+    from matplotlib.dates import AutoDateLocator, ConciseDateFormatter
+
+    axes.xaxis.set_major_locator(locator := AutoDateLocator(minticks=3, maxticks=9))
+    axes.xaxis.set_major_formatter(ConciseDateFormatter(locator))
+    axes.set_xlabel("Time (UTC)")
+
+
+def _lean(metric: Metric, row: dict[str, Any]) -> int:
+    """1 if the challenger is shown to be better, -1 if worse, else 0."""
+    if not row["p_adjusted"] < 0.05:
+        return 0
+    return 1 if (row["diff"] > 0) == metric.higher_is_better else -1

@@ -1,0 +1,217 @@
+"""The part of a log that can be compared: its arms, stages and users, and its split."""
+
+import re
+from collections.abc import Mapping, Sequence
+from numbers import Real
+from typing import Any
+
+import numpy as np
+import pandas as pd
+from scipy import special
+
+from promptlab.ab.logs import ARMS, Metric, among, column, selected, times, users
+from promptlab.ab.rules import REHEARSALS
+from promptlab.errors import PromptlabError, listed, unknown
+from promptlab.files.columns import labels, need
+from promptlab.files.text import fold
+from promptlab.stats.online import Design, Estimate, split_p
+
+Split = Mapping[Any, Any] | Sequence[float] | float | None
+
+MISMATCH_P = 0.001
+MAX_ARMS, MAX_STAGES = 50, 400
+_CONTROLS = ("control", "baseline", "current", "production", "champion", "old", "original")
+
+
+class Traffic:
+    """Requests that users were randomly split among. `arms` names them, the control first."""
+
+    def __init__(
+        self, frame: pd.DataFrame, *, arm: str | None = None, control: object = None,
+        unit: str | None = None, prompt: str | None = None, experiment: str | None = None,
+        only: Any = None,
+    ) -> None:  # fmt: skip
+        self.frame, self.notes = frame, list(frame.attrs["notes"])
+        keep = selected(frame, prompt=prompt, experiment=experiment) if only is None else only
+        self._left_out(~keep, "of other prompts, experiments or traffic")
+        self.column = column(frame, arm) if arm else need(frame, *ARMS)
+        codes, names = labels(frame, self.column)
+        for name in {"stage", "cohort", "traffic"} & set(frame):
+            tried = [n for n in labels(frame, name)[1] if any(r in fold(n) for r in REHEARSALS)]
+            keep = self._left_out(keep & among(frame, name, tried), "in shadow or internal", keep)
+        keep = self._left_out(keep & (codes < 0), f"with no {self.column}", keep)
+        self.rows = slice(None) if keep.all() else np.flatnonzero(keep)
+        self.arms, self.arm = self._arms(codes[self.rows], names, control, keep)
+        self.user, self.assumed = users(frame, unit)
+        self.user = None if self.user is None else self.user[self.rows]
+        self.stages, self.stage = self._stages()
+        self.design = self.until(slice(None))
+        self.users = self.design.users()
+
+    def _left_out(self, rows: Any, why: str, keep: Any = True) -> Any:
+        if count := np.count_nonzero(rows):
+            self.notes.append(f"Left out {count:,} requests {why}.")
+        return keep & ~rows if count else keep
+
+    def _arms(self, codes: Any, names: Any, control: object, keep: Any) -> tuple[list[str], Any]:
+        present = range(len(names)) if len(names) <= 2 and keep.all() else pd.unique(codes)
+        present = [n for n in present if len(names) > 2 or (codes == n).any()]
+        found = list({names[n].casefold(): names[n] for n in present[: 10 * MAX_ARMS]}.values())
+        if not 2 <= len(found) <= MAX_ARMS:
+            raise PromptlabError(
+                f"{self.column} holds {listed(found) or 'nothing'} in the traffic that can be "
+                f"compared, and a test takes 2 to {MAX_ARMS} arms. Name their column with arm=."
+            )
+        found.sort(key=lambda name: re.sub(r"\d+", lambda n: n[0].zfill(20), name.casefold()))
+        if control is None:
+            marked = pd.unique(codes[among(self.frame, "cohort", _CONTROLS[:2])[self.rows]])
+            control = names[marked[0]] if len(marked) == 1 else _usual_control(found)
+        first = found.pop(_position(control, found, "control"))
+        order = {name.casefold(): n for n, name in enumerate([first, *found])}
+        return [first, *found], np.array([order.get(n.casefold(), 0) for n in names], "i1")[codes]
+
+    def _stages(self) -> tuple[list[str], Any]:
+        self.ramp_seen = "stage" in self.frame and bool(self.frame["stage"].notna().any())
+        if self.ramp_seen:
+            codes, names = labels(self.frame, "stage")
+            if len(names) > MAX_STAGES:
+                raise PromptlabError(f"stage has {len(names):,} values; {MAX_STAGES} is the most.")
+            if (codes := codes[self.rows]).min() < 0:
+                return ["no stage", *names], codes.astype(np.int16) + 1
+            return list(names), codes
+        if "time" in self.frame:
+            try:
+                self.ramp_seen = True
+                if self._drifts():
+                    return self._days()
+            except PromptlabError as error:
+                self.ramp_seen = False
+                self.notes.append(f"Could not check that the split stayed the same. {error}")
+        return [""], None
+
+    def _drifts(self) -> bool:
+        """Whether the arms' shares of users change with time, judged on a sample of requests."""
+        some = slice(None, None, max(1, len(self.arm) // 50_000))
+        rows = np.arange(len(self.frame))[self.rows][some]
+        when = times(self.frame[["time"]].iloc[rows])
+        period = pd.qcut(pd.Series(when).rank(), 10, labels=False, duplicates="drop")
+        seen = pd.DataFrame({"period": period, "arm": self.arm[some]})
+        seen = seen.assign(user=rows if self.user is None else self.user[some]).drop_duplicates()
+        table = pd.crosstab(seen["period"], seen["arm"]).to_numpy()
+        if min(table.shape) < 2:
+            return False
+        expected = np.outer(table.sum(1), table.sum(0)) / table.sum()
+        df = (table.shape[0] - 1) * (table.shape[1] - 1)
+        return bool(special.chdtrc(df, ((table - expected) ** 2 / expected).sum()) < MISMATCH_P)
+
+    def _days(self) -> tuple[list[str], Any]:
+        when = times(self.frame)[self.rows]
+        for step, word in (("h", "hour"), ("D", "day"), ("W", "week")):  # noqa: B007
+            codes, found = pd.factorize(when.astype(f"M8[{step}]").view(int), sort=True)
+            if len(found) <= (72 if step == "h" else MAX_STAGES):
+                break
+        self.notes.append(
+            f"The split changes over time and the log names no stage, so arms are compared within "
+            f"each {word}. A stage column would be exact."
+        )
+        return [str(start) for start in found.view(f"M8[{step}]")], codes
+
+    def until(self, rows: Any) -> Design:
+        """The design of some of these requests."""
+        stage, user = (None if part is None else part[rows] for part in (self.stage, self.user))
+        return Design(self.arm[rows], stage, user, len(self.arms))
+
+    def distinct(self) -> tuple[int, ...]:
+        """How many users each arm has had."""
+        if self.user is None or self.design.visit_user is None:
+            return tuple(self.users[0].sum(axis=0).tolist())
+        design = self.design
+        pairs = (design.visit_user * design.arms + design.visit_cell % design.arms)[design.seen]
+        return tuple(np.bincount(pd.unique(pairs) % design.arms).tolist())
+
+    def compare(self, metric: Metric) -> list[Estimate]:
+        """Each challenger against the control."""
+        return self.design.compare(metric.values[self.rows], metric.quantile)
+
+    def shares(self, split: Split) -> list[Any]:
+        """Each stage's intended shares of the arms, or None where they are not known."""
+        if (
+            isinstance(split, Mapping)
+            and split
+            and not isinstance(next(iter(split.values())), Real)
+        ):
+            staged = {_position(s, self.stages, "stage"): shares for s, shares in split.items()}
+            return [read_split(staged.get(n), self.arms) for n in range(len(self.stages))]
+        counts = self.users[0]
+        mixed = [n for n, row in enumerate(counts) if np.count_nonzero(row) > 1]
+        named = [_percentage(stage) for stage in self.stages]
+        ramp = len(self.arms) == 2 and all(named[n] for n in mixed) and any(named)
+        if ramp and max(filter(None, named)) >= 5 and (split is None or len(mixed) > 1):
+            return [[100 - share, share] if share and share < 100 else None for share in named]
+        given = read_split(split, self.arms)
+        return [given if n in mixed or not mixed else None for n in range(len(self.stages))]
+
+
+def mismatch(counts: Any, shares: list[Any], stages: list[str]) -> tuple[bool | None, str]:
+    """Whether users are split as intended (None if that is unknown), and the sentence for it."""
+    found = [(split_p(row, s), row, s, n) for row, s, n in zip(counts, shares, stages) if s]  # noqa: B905
+    if not found:
+        return None, "The split was not checked; pass split= to check it."
+    p, row, share, stage = min(found, key=lambda each: each[0])
+    if (p := min(1.0, p * len(found))) >= MISMATCH_P:
+        return (
+            True,
+            f"Users are split as intended{' in each stage' * (len(found) > 1)} (p={p:.2g}).",
+        )
+    seen = " / ".join(f"{n:,}" for n in row)
+    meant = " / ".join(f"{100 * part / sum(share):.3g}" for part in share)
+    return False, (
+        f"Sample-ratio mismatch{f' in stage {stage}' * bool(stage)}: users are split {seen}, "
+        f"control first, where {meant} was intended (p={p:.2g}). Assignment or logging is losing "
+        "users, so no comparison can be trusted. Find out why, and start again."
+    )
+
+
+def read_split(split: Split, arms: list[str]) -> list[float] | None:
+    """Shares in the arms' order: from a dict, a list with the control first, or one share."""
+    if split is None:
+        return None
+    shares: Any = split
+    if isinstance(split, Mapping):
+        plain = set(split) == {"control", "treatment"} and len(arms) == 2
+        names = ["control", "treatment"] if plain else arms
+        named = {_position(arm, names, "arm of the split"): share for arm, share in split.items()}
+        shares = [named.get(n) for n in range(len(arms))]
+    elif isinstance(split, Real):
+        shares = [1 - float(split), split]
+    if len(shares) != len(arms) or not all(isinstance(s, Real) and 0 < s < np.inf for s in shares):  # type: ignore[operator]
+        raise PromptlabError(
+            f"split={split!r} should give each arm a share above zero, like "
+            f"{dict.fromkeys(arms, round(100 / len(arms)))}."
+        )
+    return [float(share) for share in shares]
+
+
+def _position(name: object, names: list[str], kind: str) -> int:
+    for spelling in (str.strip, fold, lambda text: fold(text).removesuffix("%").removesuffix(".0")):
+        if (wanted := spelling(str(name))) in (spelt := [spelling(each) for each in names]):
+            return spelt.index(wanted)
+    raise unknown(kind, name, names, "the log")
+
+
+def _usual_control(arms: list[str]) -> str:
+    """The arm that is called the control, else the lowest of versions or letters."""
+    named = [arm for arm in arms if set(fold(arm).split("_")) & set(_CONTROLS)]
+    stems = {re.sub(r"[\d.]+|(^|_)[a-z]$", "", fold(arm)) for arm in arms}
+    if len(named) != 1 and len(stems) > 1:
+        raise PromptlabError(f"Which of {listed(arms)} is the control? Name it with control=.")
+    return named[0] if len(named) == 1 else arms[0]
+
+
+def _percentage(stage: str) -> float | None:
+    """The challenger's share in a stage such as `25%`, `canary_25` or `0.25`; stage 2 has none."""
+    match = re.fullmatch(r"(\D*?)(\d+(?:\.\d+)?) ?(%|pct|percent)?", stage.lower())
+    if not match or re.search("stage|phase|step|week|day|wave", match[1]):
+        return None
+    share = float(match[2]) * (100 if float(match[2]) < 1 and not match[3] else 1)
+    return share if share <= 100 and (match[3] or round(share, 6) % 5 == 0 or share == 1) else None

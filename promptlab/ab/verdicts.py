@@ -1,0 +1,192 @@
+"""A/B tests, from a log or from four counts."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import replace
+from typing import Any
+
+import numpy as np
+
+from promptlab.ab.logs import Metric, measure, requests
+from promptlab.ab.result import LiveVerdict, figure
+from promptlab.ab.traffic import Split, Traffic, mismatch, read_split
+from promptlab.errors import PromptlabError
+from promptlab.stats.online import Estimate, rates
+from promptlab.stats.paired import holm
+from promptlab.values.gate import check_number
+
+PLANNED = 10_000
+FEWEST_USERS = 10
+
+
+def test(
+    log: Any, metric: str | Sequence[str] | None = None, *, arm: str | None = None,
+    control: object = None, unit: str | None = None, split: Split = None,
+    higher_is_better: bool | None = None, margin: float = 0, prompt: str | None = None,
+    experiment: str | None = None,
+) -> LiveVerdict:  # fmt: skip
+    """Compare the arms of a finished experiment, in one look. To look every day, use `monitor`.
+
+    Args:
+        log: A JSONL, CSV, Parquet or xlsx file, a folder of logs, or a DataFrame.
+        metric: A column of flags or numbers, a quantile such as `"p95_latency_ms"`, or a label's
+            share such as `"outcome=refusal"`. Of several, the first decides.
+        arm: The column of arms; by default `arm`, `variant` or `prompt_version`.
+        control: By default the arm so called, else the lowest version.
+        unit: The column of users; by default one with a name such as `unit` or `user_id`.
+        split: The intended share of each arm, or a dict of these by stage. Stages named `5%`,
+            `25%` and so on speak for themselves.
+        higher_is_better: By default true, except for names such as latency, cost and error.
+        margin: A loss of up to this much, in the metric's units, is good enough.
+        prompt: Which prompt, if the log holds several. Likewise `experiment`.
+    """
+    names = [metric] if metric is None or isinstance(metric, str) else list(metric) or [None]
+    frame = requests(log, arm, unit, *names)
+    traffic = Traffic(
+        frame, arm=arm, control=control, unit=unit, prompt=prompt, experiment=experiment
+    )
+    main = measure(frame, names[0], higher_is_better)
+    beside = tuple(measure(frame, name) for name in names[1:])
+    check_number("margin", margin, 0)
+    return replace(judge(traffic, main, split, margin), beside=beside)
+
+
+def monitor(log: Any, metric: Any = None, *, planned: int = PLANNED, **options: Any) -> LiveVerdict:
+    """As `test`, but valid however often you look and whenever you stop. It plots day by day.
+
+    Args:
+        planned: About how many requests you expect in all. Any figure is valid if it is fixed
+            beforehand; intervals are tightest near it, and there 1.55 times as wide as `test`'s.
+    """
+    check_number("planned", planned, 1)
+    once = test(log, metric, **options)
+    return _decided(replace(once, planned=planned))
+
+
+def test_counts(
+    control: Sequence[float], treatment: Sequence[float] | Mapping[str, Sequence[float]], *,
+    split: Split = None, higher_is_better: bool = True, margin: float = 0, daily: bool = False,
+) -> LiveVerdict:  # fmt: skip
+    """Compare rates, each given as (events, users). Each user counts once.
+
+    Args:
+        treatment: One pair, or a dict of them for several arms.
+        split: The intended shares, the control's first, such as `(80, 20)`.
+        daily: Stay valid when running totals are tested again and again, as `monitor` does.
+
+    >>> round(test_counts(control=(5936, 8000), treatment=(1630, 2000)).diff, 3)
+    0.073
+    """
+    check_number("margin", margin, 0)
+    others = treatment if isinstance(treatment, Mapping) and treatment else {"treatment": treatment}
+    arms = ["control", *map(str, others)]
+    pairs = [_pair(*each) for each in zip(arms, [control, *others.values()], strict=True)]
+    sizes = [n for _, n in pairs]
+    ok, sentence = mismatch([sizes], [read_split(split, arms)], [""])
+    read = ", ".join(f"{k:,} of {n:,} in {arm}" for (k, n), arm in zip(pairs, arms, strict=True))
+    return _decided(
+        LiveVerdict(
+            metric=Metric("rate", np.empty(0), None, higher_is_better, rate=True),
+            arms=tuple(arms), users=tuple(sizes), margin=margin, planned=PLANNED if daily else None,
+            estimates=tuple(rates(*pairs[0], *pair) for pair in pairs[1:]), sample_ratio_ok=ok,
+            read=f"{read}; independent users", stops=(sentence,) * (ok is False),
+            notes=(sentence,) * (ok is not False),
+        )
+    )  # fmt: skip
+
+
+def _pair(arm: str, pair: Any) -> tuple[int, int]:
+    try:
+        events, n = pair
+        if 0 <= events <= n > 0 and events % 1 == n % 1 == 0:
+            return int(events), int(n)
+    except (TypeError, ValueError):
+        pass
+    raise PromptlabError(
+        f"{arm}={pair!r} should be two whole numbers, events and then users, like (1630, 2000)."
+    )
+
+
+def judge(
+    traffic: Traffic, metric: Metric, split: Split, margin: float, planned: int | None = None
+) -> LiveVerdict:
+    """The verdict on one metric of some traffic."""
+    values, (counts, crossed) = metric.values[traffic.rows], traffic.users
+    missing = np.isnan(values)
+    if missing.all():
+        raise PromptlabError(f"{metric.name} is blank in every request. Name another metric.")
+    ok, sentence = mismatch(counts, traffic.shares(split), traffic.stages)
+    notes = [*[sentence] * (ok is not False), *traffic.notes, *metric.notes]
+    stops = [sentence] * (ok is False)
+    if crossed:
+        notes.append(f"{crossed:,} users were seen in both arms. Requests count where served.")
+        if 10 * crossed > counts.sum() + crossed and not traffic.ramp_seen:
+            stops.append(
+                "So many users in both arms suggest that the split changed, and then a change over "
+                "time passes for an effect. Add a stage or time column to the log."
+            )
+    compared = [s for s, row in zip(traffic.stages, counts) if row[0] and row[1:].any()]  # noqa: B905
+    if 1 < np.count_nonzero(counts.sum(axis=1)) <= 12:
+        notes.append(f"Compared within each stage that has both arms: {', '.join(compared)}.")
+    worst: list[Estimate | None] = [None] * (len(traffic.arms) - 1)
+    if missing.any():
+        notes.append(f"{metric.name} is blank in {missing.sum():,} requests, which are left out.")
+        worst = _worst_cases(traffic, metric, values, missing)
+    read = []
+    for n, arm in enumerate(traffic.arms[:8]):
+        here = (traffic.arm == n) & ~missing
+        events = f"{np.count_nonzero(here & (values == 1)):,} of " if metric.rate else ""
+        read.append(f"{events}{np.count_nonzero(here):,}{' requests' * (n == 0)} in {arm}")
+    verdict = LiveVerdict(
+        metric=metric, arms=tuple(traffic.arms), users=traffic.distinct(), margin=margin,
+        planned=planned, estimates=tuple(traffic.compare(metric)), worst=tuple(worst),
+        sample_ratio_ok=ok, users_in_both=crossed, stops=tuple(stops), notes=tuple(notes),
+        read=f"{', '.join(read)}; {traffic.assumed}", traffic=traffic,
+    )  # fmt: skip
+    return _decided(verdict)
+
+
+def _worst_cases(traffic: Traffic, metric: Metric, values: Any, missing: Any) -> list[Any]:
+    """For each arm that has more or fewer blanks than the control, its estimate at the worst."""
+    uneven = [each.p() < 0.01 for each in traffic.design.compare(missing.astype(float))]
+    if not any(uneven):
+        return [None] * len(uneven)
+    ends = (0, 1) if metric.rate else (np.nanmin(values), np.nanmax(values))
+    fill = np.where((traffic.arm == 0) == metric.higher_is_better, ends[1], ends[0])
+    found = traffic.design.compare(np.where(missing, fill, values), metric.quantile)
+    return [each if differs else None for each, differs in zip(found, uneven, strict=True)]
+
+
+def _decided(verdict: LiveVerdict) -> LiveVerdict:
+    """The verdict with each challenger's outcome and the reason for it."""
+    metric, planned = verdict.metric, verdict.planned
+    sign = 1 if metric.higher_is_better else -1
+    bar = -sign * verdict.margin
+    differs, clears = (
+        holm(np.nan_to_num([each.p(planned, null) for each in verdict.estimates], nan=1)) < 0.05
+        for null in (0, bar)
+    )
+    outcomes, reasons = [], list(verdict.stops)
+    for n, (arm, found) in enumerate(zip(verdict.arms[1:], verdict.estimates, strict=True)):
+        low, high = (figure(end, metric.rate, "+", unit=False) for end in found.interval(planned))
+        gap = figure(found.mean - found.baseline, metric.rate, "+")
+        said = f"{arm} against {verdict.arms[0]}: {metric.name} {gap} ({low} to {high})"
+        worst, outcome = verdict.worst[n] if verdict.worst else None, "inconclusive"
+        if np.isnan(found.se) or (found.users < FEWEST_USERS and np.isfinite(found.df)):
+            said = f"{arm} has too little traffic side by side with {verdict.arms[0]} to judge."
+        elif verdict.stops:
+            said += ", which cannot be trusted."
+        elif clears[n] and sign * (found.center - bar) > 0:
+            if worst and not (worst.p(planned, bar) < 0.05 and sign * (worst.center - bar) > 0):
+                said += ", but the arms differ in how often it is blank, which could explain that."
+            else:
+                better = differs[n] and sign * found.center > 0
+                outcome = "promote"
+                said += ", which is better." if better else ", which is within the margin."
+        elif differs[n] and sign * found.center < 0:
+            outcome, said = "reject", f"{said}, which is worse."
+        else:
+            allowing = " once all the arms are allowed for" * (len(differs) > 1)
+            said += f", which could be chance{allowing}."
+        outcomes.append(outcome)
+        reasons.append(said)
+    return replace(verdict, outcomes=tuple(outcomes), reasons=tuple(reasons))
