@@ -78,7 +78,8 @@ def indexing(kind, sizes):
         retriever.search([text[:60] for text in texts[:100]])
         print(
             f"{kind.__name__} over {size:>7,} passages: index {built - began:6.2f} s "
-            f"({(built - began) / size * 1000:.3f} ms each), a query {(clock() - built) * 10:.2f} ms",
+            f"({(built - began) / size * 1000:.3f} ms each), "
+            f"a query {(clock() - built) * 10:.2f} ms",
             flush=True,
         )
 

@@ -252,3 +252,15 @@ def test_code_that_comes_with_a_model_never_runs(root):
     with pytest.raises(lab.PromptlabError, match="Cannot load model"):
         ask(str(folder), ["w1"])
     assert not (root / "ran").exists()
+
+
+def test_a_grid_runs_once_and_then_comes_from_the_cache(monkeypatch):
+    notes = lab.BM25(["The door code is 4821.", "Lunch is served at noon."], k=1)
+    base = lab.Variant("{context}\n{question}", f"local:{T5}", parameters={"max_tokens": 8})
+    variants = lab.grid(base, retriever=[None, notes])
+    cases = [{"question": "What is the door code?", "expected": "4821"}]
+    first = lab.run(variants, cases, [lab.scorers.exact_match], log=False).to_frame()
+    assert list(first["exact_match"]) == [0, 1]
+    monkeypatch.setattr(local_engine, "engine", None)
+    again = lab.run(variants, cases, [lab.scorers.exact_match], log=False).to_frame()
+    assert again["cached"].all() and list(again["output"]) == list(first["output"])

@@ -237,6 +237,12 @@ def test_a_stored_profile_cannot_read_outside_the_lab(root, folder, monkeypatch)
     monkeypatch.setenv("PROMPTLAB_HOME", str(home))
     own = BM25(folder, k=1)
     assert ids(own, "lunch") == ["food.md"]
+    record = from_profile(own.profile, home, usable=False)
+    assert record.profile == own.profile
+    with pytest.raises(lab.PromptlabError, match="outside the lab"):
+        record.search(["lunch"])
+    with pytest.raises(lab.PromptlabError, match="outside the lab"):
+        from_profile(own.profile, home)
     for path in (own.profile["corpus"], str(folder), "link", "docs", ".promptlab"):
         with pytest.raises(lab.PromptlabError, match="Copy the documents into the lab"):
             from_profile(own.profile | {"corpus": path}, home).replace(k=2).search(["lunch"])
@@ -275,6 +281,8 @@ def test_a_reranker_puts_the_answer_first(neural):
     query = "How many people live in Oslo?"
     assert ids(BM25(texts, k=1), query) == ["echo"]
     assert ids(BM25(texts, k=1, reranker=True), query) == ["fact"]
+    with pytest.raises(lab.PromptlabError, match="not a cross-encoder"):
+        ids(BM25(texts, reranker=built_in.EMBEDDER), query)
 
 
 def test_a_second_search_loads_no_model(neural, monkeypatch):

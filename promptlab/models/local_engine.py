@@ -3,7 +3,6 @@
 import random
 import warnings
 from collections.abc import Iterator, Sequence
-from datetime import UTC, datetime
 from functools import lru_cache
 from threading import RLock
 from time import perf_counter
@@ -207,7 +206,6 @@ class Engine:
             output_tokens=len(row.output),
             cost_usd=0.0,
             served_model=served,
-            served_at=datetime.now(UTC).isoformat(timespec="seconds"),
         )
 
 

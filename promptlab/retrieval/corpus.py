@@ -214,4 +214,5 @@ def _hidden(path: Path) -> bool:
 def tidy(value: Any) -> str:
     """Text without the differences that editors and operating systems make."""
     text = "" if value is None else as_text(value).encode(errors="replace").decode()
-    return unicodedata.normalize("NFC", text.replace("\r\n", "\n").replace("\r", "\n")).strip()
+    lines = text.replace("\r\n", "\n").replace("\r", "\n").replace("\xa0", " ").split("\n")
+    return unicodedata.normalize("NFC", "\n".join(map(str.rstrip, lines))).strip()

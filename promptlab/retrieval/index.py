@@ -12,13 +12,14 @@ from numpy.typing import NDArray
 from Stemmer import Stemmer
 from tqdm.auto import tqdm
 
-from promptlab.errors import require
+from promptlab.errors import PromptlabError, require
 from promptlab.store.weights import Weights, quickened, remembered
 from promptlab.values.retriever import Passage
 
 Scores = NDArray[np.float32]
 FUSION_DEPTH, FUSION_OFFSET = 100, 60
-_BLOCK = 256
+_BLOCK = 128
+_RANKING = ("ForSequenceClassification", "ForCausalLM")
 
 _UNSPACED = r"\p{Han}\p{Hiragana}\p{Katakana}ー\p{Thai}\p{Lao}\p{Khmer}\p{Myanmar}"
 _RUN = regex.compile(
@@ -73,8 +74,8 @@ class Index:
 
     def by_words(self, queries: Sequence[str]) -> Iterator[Scores]:
         """Each passage's BM25 score, for one query after another."""
-        for query in queries:
-            yield self._bm25.get_scores_from_ids(self._bm25.get_tokens_ids(terms(query)))
+        engine = self._bm25
+        return (engine.get_scores_from_ids(engine.get_tokens_ids(terms(q))) for q in queries)
 
     def by_meaning(self, queries: Sequence[str], model: Weights) -> Iterator[Scores]:
         """Each passage's cosine with the query; all zero for a blank query."""
@@ -82,9 +83,11 @@ class Index:
             texts = [passage.text for passage in self.passages]
             self._vectors[model] = _infer(model, "encode_document", texts, keep=True)
         asked = _infer(model, "encode_query", queries, keep=len(queries) > 1)
-        for query, vector in zip(queries, asked, strict=True):
-            # Rounded, so that the last bits of a sum cannot reorder passages that are equal.
-            yield (self._vectors[model] @ vector).round(6) * bool(query.strip())
+        # Rounded, so that the last bits of a sum cannot reorder passages that are equal.
+        return (
+            (self._vectors[model] @ vector).round(6) * bool(query.strip())
+            for query, vector in zip(queries, asked, strict=True)
+        )
 
 
 def best(scores: Scores, count: int) -> list[int]:
@@ -161,4 +164,8 @@ def _warn_if_cut(encoder: Any, texts: list[str]) -> None:
 
 @lru_cache(maxsize=3)
 def _encoder(model: Weights, kind: str) -> Any:
+    if kind == "CrossEncoder":  # any other model would load, with a scoring layer of random weights
+        config = model.load(require("transformers", "local").AutoConfig.from_pretrained)
+        if not any(name.endswith(_RANKING) for name in config.architectures or _RANKING):
+            raise PromptlabError(f"{model.source} is not a cross-encoder. Try reranker=True.")
     return quickened(model.load(getattr(require("sentence_transformers", "local"), kind)))

@@ -175,8 +175,12 @@ class Hybrid(Dense):
         return map(fused, index.by_words(queries), super()._scores(index, queries))
 
 
-def from_profile(profile: Mapping[str, Any], root: Path) -> Retriever:
-    """The retriever that a stored profile describes. Its corpus must lie within `root`."""
+def from_profile(profile: Mapping[str, Any], root: Path, *, usable: bool = True) -> Retriever:
+    """The retriever that a stored profile describes. It never reads outside `root`.
+
+    A corpus outside the root is refused here. With `usable=False`, for a record of a past run,
+    it is refused only if the retriever is asked to search.
+    """
     options = dict(profile)
     kind = str(options.pop("kind", "bm25")).lower()
     kinds = {"bm25": BM25, "dense": Dense, "hybrid": Hybrid}
@@ -194,7 +198,7 @@ def from_profile(profile: Mapping[str, Any], root: Path) -> Retriever:
             f"The retriever's corpus is {stored!r:.60}. Give a path from the lab's root, or a list."
         )
     corpus = Corpus(stored, Path(root), pinned and str(pinned), confined=True)
-    if isinstance(stored, str):
+    if usable and isinstance(stored, str):
         corpus.confine(corpus.root / stored)
     return kinds[kind](corpus, **options)
 
