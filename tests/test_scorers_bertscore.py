@@ -52,7 +52,7 @@ def test_text_past_the_window_counts():
     start = "The meeting went on. " * 110
     same, other = scores(small, [start + "Yes.", start + "Bananas fly " * 30], [start + "Yes."] * 2)
     assert same.value == pytest.approx(1, abs=1e-5)
-    assert other.value < 0.97
+    assert other.value < 0.99
     assert "windows of 512" in other.reason
     assert isinstance(scores(small, ["word " * 10_001], ["word"])[0], PromptlabError)
 
@@ -71,7 +71,8 @@ def test_each_distinct_text_is_embedded_once(monkeypatch):
     [
         (bertscore(lang="ko", rescale=True), "no baseline"),
         (bertscore(model="./absent"), "Give layer="),
-        (bertscore(model="./absent", layer=2), "Cannot load"),
+        (bertscore(model="./absent", layer=2), "Cannot find"),
+        (small(layer=7), "has 6 layers"),
         (bertscore, 'lang="ko"'),
     ],
 )

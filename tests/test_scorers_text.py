@@ -7,6 +7,7 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 from rouge_score.rouge_scorer import RougeScorer
+from rouge_score.tokenizers import DefaultTokenizer
 
 from promptlab import Case, PromptlabError
 from promptlab.scorers import Answer, contains, exact_match, numeric_match, rouge, token_f1
@@ -176,7 +177,12 @@ def test_rouge_equals_rouge_score_on_realsumm(data, stem):
     wanted = {row["doc_id"]: row["reference"] for row in lines(data / "realsumm/references.jsonl")}
     pairs = [(r["summary"], wanted[r["doc_id"]]) for r in lines(data / "realsumm/summaries.jsonl")]
     assert len(pairs) == 2500
-    assert_agree(rouge(stem=stem), RougeScorer(KINDS, use_stemmer=stem), pairs)
+    peer = RougeScorer(KINDS, use_stemmer=stem)
+    # rouge-score reads "fiancée" as "fianc" and "e". Only its own tokenizer repeats that.
+    accented = [pair for pair in pairs if {"é", "è"} & set("".join(pair))]
+    assert len(accented) == 26
+    assert_agree(rouge(stem=stem), peer, [pair for pair in pairs if pair not in accented])
+    assert_agree(rouge(tokenizer=DefaultTokenizer(stem).tokenize), peer, accented)
 
 
 @pytest.mark.parametrize("split", [None, str.split])

@@ -75,10 +75,11 @@ class Failures(Shown):
     def plot(self) -> "Plot":
         """A heat map of the shares."""
         shares = self._shares()
-        names = [key if isinstance(key, str) else " · ".join(key) for key in shares.index]
+        keys = self.counts["n"].reset_index().itertuples(index=False)
+        names = [f"{' · '.join(key)} ({n:,})" for *key, n in keys]
         kinds = ["any", *(f"{_stage(kind)}: {kind}" for kind in shares.columns[1:])]
         shares = shares.set_axis(names).set_axis(kinds, axis=1)
-        return heat_map(shares, shares.map(_percent), "Failures, as a share of replies")
+        return heat_map(shares, shares.map(_percent), "Failures, as a share of (n) replies")
 
 
 def _stage(kind: str) -> str:
@@ -121,7 +122,7 @@ def failure_table(results: "Results", by: str | None = None) -> Failures:
         keys.append(rows[tag].astype(object).fillna("(none)").map(as_text))
     codes, mixes = pd.factorize(rows["failure"].astype(object).fillna(""))
     flags = pd.Series(mixes, dtype=str).str.get_dummies(", ").astype(bool)
-    flags = flags.iloc[codes].set_axis(rows.index)
+    flags = flags.drop(columns="", errors="ignore").iloc[codes].set_axis(rows.index)
     if (unscored := rows["score_error"].notna()).any():
         flags["score_error"] = unscored
     flags = flags[sorted(flags.columns, key=lambda kind: list(_TYPES).index(_stage(kind)))]
@@ -132,9 +133,7 @@ def failure_table(results: "Results", by: str | None = None) -> Failures:
 
 def answers(rows: pd.DataFrame) -> "pd.Series[str]":
     """Each row's answer as scorers saw it; missing where the call failed."""
-    missed = rows["failure"].astype(object).fillna("").str.contains("no_answer", regex=False)
-    given = rows["answer"].astype(object).fillna(rows["output"].astype(object))
-    return given.mask(missed, "").mask(rows["error"].notna())
+    return rows["answer"].astype(object).fillna("").mask(rows["error"].notna())
 
 
 def constant_answers(results: "Results") -> list[str]:

@@ -10,6 +10,7 @@ from promptlab.errors import PromptlabError, require
 from promptlab.files.text import read_text
 from promptlab.scorers.base import Answer, Ask, Score
 from promptlab.scorers.text import Graded
+from promptlab.store.weights import Weights, find_weights, quickened
 from promptlab.values.cases import Case
 from promptlab.values.variant import Variant
 
@@ -21,25 +22,21 @@ _HELD_CHARACTERS = 200_000  # bounds the embeddings in memory
 class Encoder:
     """A model cut off at one layer."""
 
-    def __init__(self, name: str, layer: int) -> None:
-        transformers = require("transformers", "local")
-        verbosity = transformers.logging.get_verbosity()
-        transformers.logging.set_verbosity_error()  # unused heads are reported at length
-        try:
-            # RoBERTa's baselines assume a leading space, which transformers 5 must be told here.
-            spaced = transformers.AutoConfig.from_pretrained(name).model_type in ("roberta", "bart")
-            options = {"add_prefix_space": True} if spaced else {}
-            self.tokenizer = transformers.AutoTokenizer.from_pretrained(name, **options)
-            model = require("bert_score.utils", "local").get_model(name, layer)
-        except (OSError, ValueError, AssertionError) as error:
+    def __init__(self, weights: Weights, layer: int) -> None:
+        self.torch, transformers = require("torch", "local"), require("transformers", "local")
+        config = weights.load(transformers.AutoConfig.from_pretrained)
+        if layer not in range(config.num_hidden_layers + 1):
             raise PromptlabError(
-                f"Cannot load {name!r} at layer {layer} for BERTScore: {error!s:.300} "
-                "Name another with bertscore(model=...)."
-            ) from error
-        finally:
-            transformers.logging.set_verbosity(verbosity)
-        self.torch = require("torch", "local")
-        self.model = model.float().to("cuda" if self.torch.cuda.is_available() else "cpu")
+                f"layer={layer!r}, but {weights.source} has {config.num_hidden_layers} layers."
+            )
+        # RoBERTa's baselines assume a leading space, which transformers 5 must be told here.
+        spaced = {"add_prefix_space": True} if config.model_type in ("roberta", "bart") else {}
+        self.tokenizer = weights.load(transformers.AutoTokenizer.from_pretrained, **spaced)
+        model = weights.load(
+            transformers.AutoModel.from_pretrained, num_hidden_layers=layer, dtype="float32"
+        )
+        model = model.get_encoder() if config.is_encoder_decoder else model
+        self.model = quickened(model.to("cuda" if self.torch.cuda.is_available() else "cpu"))
         stated = self.tokenizer.model_max_length
         self.window = stated if stated <= MAX_TOKENS else 512
 
@@ -118,7 +115,7 @@ class BertScore(Graded):
         """The encoder, and the score of unrelated texts to rescale by."""
         utils = require("bert_score.utils", "local")
         name = str(self.model or utils.lang2model[self.lang.lower()])
-        known = name if name in utils.model2layers else name.rpartition("/")[2]
+        known = name if name in utils.model2layers else name.rpartition("/")[2].split("@")[0]
         layer = utils.model2layers.get(known) if self.layer is None else self.layer
         if layer is None:
             raise PromptlabError(f"bert-score has chosen no layer for {name!r}. Give layer=.")
@@ -128,7 +125,7 @@ class BertScore(Graded):
                 f"bert-score has no baseline for {name!r} in {self.lang!r}. Leave rescale off: "
                 "it changes no comparison between variants."
             )
-        encoder = _encoder(name, layer)
+        encoder = _encoder(find_weights(name), layer)
         row = read_text(table).splitlines()[layer + 1] if self.rescale else "0"
         return encoder, float(row.split(",")[-1])
 
