@@ -61,7 +61,7 @@ def test_humaneval_solutions_pass_and_broken_copies_fail(data, sandboxed):
     ("code", "failure"),
     [
         (RIGHT, None),
-        (RIGHT + "import threading\nthreading.Thread(target=print).start()", None),
+        (RIGHT + "import threading\nthreading.Thread(target=print).start()", "runtime_error"),
         (RIGHT + "open('notes', 'w').write('x')", None),
         ("def add(a, b): return a - b", "failed_test"),
         ("def add(a, b) return", "syntax_error"),
@@ -81,6 +81,12 @@ def test_humaneval_solutions_pass_and_broken_copies_fail(data, sandboxed):
 def test_limits_hold_and_a_pass_cannot_be_forged(either, code, failure):
     (score,) = scores(either, [(code, ADD)])
     assert (score.value, score.failure) == (failure is None, failure), score
+
+
+def test_threads_can_be_allowed_without_processes(either):
+    starts = ["import threading\nthreading.Thread(target=print).start()", "import os\nos.fork()"]
+    found = scores(either(threads=True), [(RIGHT + code, ADD) for code in starts])
+    assert [score.value for score in found] == [True, False]
 
 
 def test_endless_code_times_out(either):
@@ -134,6 +140,8 @@ print(Stack())
         ("assert list(halves()) == [0.5, {1: (b'x', {2})}]", True),
         ("assert abs(len(Stack()) - 5) < 1", False),
         ("def test_it(): assert len(Stack()) == 1", False),
+        ("class TestIt:\n def test(self): assert Stack()", False),
+        ("from solution import Stack\nassert not Stack()", True),
         ("def test_it(): assert len(Stack()) == 0", True),
         (
             "import unittest\nclass T(unittest.TestCase):\n def test(s): s.assertTrue(Stack())",
@@ -153,6 +161,8 @@ def test_kinds_of_test(sandboxed, tests, passes):
 def test_tests_that_never_run_are_an_error_and_not_a_pass(sandboxed):
     with pytest.raises(PromptlabError, match="never use the code"):
         sandboxed(RIGHT, Case("1", {"test": "def check(f): assert f(1, 1) == 2"}))
+    with pytest.raises(PromptlabError, match="import pytest"):
+        sandboxed(RIGHT, Case("1", {"test": "import pytest\nassert add(1, 1)"}))
     with pytest.raises(PromptlabError, match="needs Python tests"):
         sandboxed.check([Case("1", {"question": "?"})], [])
 

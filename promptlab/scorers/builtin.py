@@ -20,7 +20,7 @@ class Builtin(Scorer):
     """A scorer whose fields are its options. Calling it with some gives a copy that has them."""
 
     def __init_subclass__(cls) -> None:
-        dataclass(cls, kw_only=True, eq=False, repr=False)  # type: ignore[call-overload]
+        dataclass(cls, kw_only=True, eq=False, repr=False)
 
     def __post_init__(self) -> None:
         options = {key: _stable(value) for key, value in self.options().items() if key != "name"}
@@ -43,7 +43,7 @@ class Builtin(Scorer):
         return Score(failure is None, failure, reason if failure else None)
 
     @overload
-    def __call__(self, /, **options: Any) -> Self: ...
+    def __call__(self, **options: Any) -> Self: ...
     @overload
     def __call__(self, output: str, case: Case) -> Any: ...
     def __call__(self, output: Any = None, case: Any = None, **options: Any) -> Any:

@@ -125,9 +125,9 @@ class Peer:
         self.send(action, args, named)
         outcome, value, after = self.wait()
         if outcome == "raised":
-            kind = getattr(builtins, value, None)
+            kind: Any = getattr(builtins, value, None)
             usual = isinstance(kind, type) and issubclass(kind, Exception)
-            raise (kind.__new__(kind, after) if usual else RuntimeError(after))  # type: ignore[union-attr]
+            raise kind.__new__(kind, after) if usual else RuntimeError(after)
         for mine, changed in zip(args, after, strict=True):  # the call may work in place
             if isinstance(mine, list | dict | set) and mine != changed:
                 mine.clear()
@@ -141,7 +141,7 @@ def _control(*arguments: int) -> None:
         raise OSError(ctypes.get_errno(), "prctl failed")
 
 
-def _forbid_processes() -> None:
+def _forbid_processes(threads: bool) -> None:
     """Install a seccomp filter. Unlike a limit on processes, it binds root too."""
     machine, clone, clone3, *denied = _SYSCALLS[os.uname().machine]
     load, equal, at_least, has_bits, give = 0x20, 0x15, 0x35, 0x45, 0x06
@@ -150,14 +150,15 @@ def _forbid_processes() -> None:
     steps += [(at_least, 0, 1, 0x40000000), deny, (equal, 0, 1, clone3), absent]
     for number in denied:
         steps += [(equal, 0, 1, number), deny]
-    steps += [(equal, 0, 3, clone), (load, 0, 0, 16), (has_bits, 1, 0, 0x10000), deny, allow]
+    permitted = 0x10000 * threads  # CLONE_THREAD
+    steps += [(equal, 0, 3, clone), (load, 0, 0, 16), (has_bits, 1, 0, permitted), deny, allow]
     code = ctypes.create_string_buffer(b"".join(struct.pack("HBBI", *step) for step in steps))
     program = ctypes.create_string_buffer(struct.pack("HP", len(steps), ctypes.addressof(code)))
     _control(38, 1)  # PR_SET_NO_NEW_PRIVS
     _control(22, 2, ctypes.addressof(program))  # PR_SET_SECCOMP
 
 
-def _serve(read: int, write: int) -> NoReturn:
+def _serve(read: int, write: int, threads: bool) -> NoReturn:
     import operator
 
     def load(programs: list[str], names: list[str]) -> dict[str, Any]:
@@ -171,7 +172,7 @@ def _serve(read: int, write: int) -> NoReturn:
         os.dup2(os.memfd_create("output"), 1)
         os.dup2(1, 2)
         signal.signal(signal.SIGXFSZ, signal.SIG_DFL)
-        _forbid_processes()
+        _forbid_processes(threads)
         methods = {name: _method(f"__{name}__") for name in ("enter", "exit")}
         actions = vars(operator) | vars(builtins) | methods | {"load": load, "call": _call}
         peer = Peer(read, write, actions, lambda: os._exit(0))
@@ -199,6 +200,7 @@ def _test(job: dict[str, Any], peer: Peer) -> bool:
     space |= {name: given[name] for name in names if name in given}
     if entry and entry not in space:
         raise NameError(f"the code does not define {entry}")
+    vars(sys.modules.setdefault("solution", type(sys)("solution"))).update(space)
     tests = compile(job["tests"], "tests", "exec")
     exec(tests, space)
     own: dict[str, Any] = {n: v for n, v in space.items() if not isinstance(v, Remote)}
@@ -216,7 +218,7 @@ def _test(job: dict[str, Any], peer: Peer) -> bool:
     return peer.asked > 1 or any(name in own and name in given for name in tests.co_names)
 
 
-def main(seconds: float, memory: int) -> None:
+def main(seconds: float, memory: int, threads: bool) -> None:
     """Print `ready` once the limits are in force, then the verdict as JSON."""
 
     def finish(failure: str | None, reason: str = "") -> NoReturn:
@@ -233,6 +235,7 @@ def main(seconds: float, memory: int) -> None:
     limits = {"AS": memory, "FSIZE": OUTPUT_BYTES, "NOFILE": 64, "CORE": 0}
     for name, most in limits.items():
         resource.setrlimit(getattr(resource, f"RLIMIT_{name}"), (most, most))
+    os.environ.update(OMP_NUM_THREADS="1", OPENBLAS_NUM_THREADS="1")
     sys.set_int_max_str_digits(0)
     _control(4, 0)  # PR_SET_DUMPABLE: the child may not trace this process or read its memory
     down, up = os.pipe(), os.pipe()
@@ -240,7 +243,7 @@ def main(seconds: float, memory: int) -> None:
     for end in (down[0], up[1]) if child else (down[1], up[0]):
         os.close(end)
     if not child:
-        _serve(down[0], up[1])
+        _serve(down[0], up[1], threads)
     verdicts = os.dup(1)
     os.dup2(os.open(os.devnull, os.O_WRONLY), 1)
     peer = Peer(up[0], down[1], {"call": _call, "iter": iter, "next": next}, lost)
@@ -252,19 +255,22 @@ def main(seconds: float, memory: int) -> None:
     signal.signal(signal.SIGALRM, lambda *_: finish("timeout", f"It ran over {seconds:g} s."))
     signal.setitimer(signal.ITIMER_REAL, seconds)
     try:
-        finish(None if _test(job, peer) else "untested")
+        if _test(job, peer):
+            finish(None)
+        finish("bad_tests", "never use the code. If they define check(), name an entry_point")
     except BaseException as error:
         import traceback
 
-        lines = [
-            n for f, n in traceback.walk_tb(error.__traceback__) if f.f_code.co_filename == "tests"
-        ]
+        frames = traceback.extract_tb(error.__traceback__)
+        if isinstance(error, ModuleNotFoundError) and frames[-1].filename == "tests":
+            finish("bad_tests", f"import {error.name}, which the sandbox does not have")
+        lines = [frame.lineno or 1 for frame in frames if frame.filename == "tests"]
         where = job["tests"].split("\n")[lines[-1] - 1].strip() if lines else "loading the code"
-        kinds = {AssertionError: "failed_test", MemoryError: "memory_limit"}
+        kinds: dict[type, str] = {AssertionError: "failed_test", MemoryError: "memory_limit"}
         failure = "syntax_error" if isinstance(error, SyntaxError) else kinds.get(type(error))
         detail = f"{type(error).__name__}: {error.args[0] if error.args else ''}".rstrip(": ")
         finish(failure or "runtime_error", f"{detail:.150}, at {where}")
 
 
 if __name__ == "__main__":
-    main(float(sys.argv[1]), int(sys.argv[2]))
+    main(float(sys.argv[1]), int(sys.argv[2]), sys.argv[3] == "True")

@@ -87,7 +87,7 @@ class Rouge(Graded):
             codes = np.fromiter(map(number, found), "<u4", len(found))
             return codes.tobytes().decode("utf-32-le", "surrogatepass")
 
-        given, expected, starts = [], [], []
+        given, expected, starts = list[str](), list[str](), list[int]()
         try:
             for answer in answers:
                 starts.append(len(given))

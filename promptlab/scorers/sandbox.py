@@ -53,12 +53,14 @@ class PythonTests(Builtin):
     Attributes:
         timeout: Seconds for the code and all its tests.
         memory_mb: The most memory that the code may map.
+        threads: Let the code start threads. Their number is not limited.
         sandbox: A command that starts Python 3.11 or later in a container, in place of bubblewrap.
     """
 
     name: str = "python_tests"
     timeout: float = 5
     memory_mb: int = 512
+    threads: bool = False
     sandbox: str | Sequence[str] | None = None
 
     def target(self, case: Case) -> str:
@@ -87,8 +89,7 @@ class PythonTests(Builtin):
             return Builtin.score_all(self, [answer], ask)[0]
 
         cores = len(os.sched_getaffinity(0)) if sys.platform == "linux" else os.cpu_count()
-        bar = {"desc": self.name, "delay": 3, "leave": False}
-        return list(thread_map(one, answers, max_workers=cores, **bar))
+        return thread_map(one, answers, max_workers=cores, desc=self.name, delay=3, leave=False)
 
     def score(self, answer: Answer) -> Score:
         tests, entry = self.target(answer.case), str(wanted(answer.case, "entry_point") or "")
@@ -103,18 +104,15 @@ class PythonTests(Builtin):
         names = sorted(set(re.findall(r"[^\W\d]\w*", tests)))
         job = {"programs": programs, "stub": stub, "tests": tests, "entry_point": entry}
         failure, reason = self._run(job | {"names": names})
-        if failure == "untested":
-            raise PromptlabError(
-                f"The tests of case {answer.case.id!r} never use the code. If they define "
-                "check(candidate), give the case an entry_point."
-            )
+        if failure == "bad_tests":
+            raise PromptlabError(f"The tests of case {answer.case.id!r} {reason}.")
         return self.verdict(failure, reason)
 
     def _run(self, job: dict[str, Any]) -> tuple[str | None, str]:
         named = shlex.split(self.sandbox) if isinstance(self.sandbox, str) else self.sandbox
         command = named or bubblewrap(Path(getattr(sys, "_base_executable", sys.executable)))
         harness = Path(__file__).with_name("harness.py").read_text(encoding="utf-8")
-        limits = [str(self.timeout), str(int(self.memory_mb * 2**20))]
+        limits = [str(self.timeout), str(int(self.memory_mb * 2**20)), str(bool(self.threads))]
         try:
             done = subprocess.run(
                 [*command, "-P", "-c", harness, *limits], input=json.dumps(job).encode(),

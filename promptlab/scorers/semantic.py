@@ -60,7 +60,7 @@ class Encoder:
             if sum(len(ids[row]) for row in rows) <= MAX_TOKENS
         }
         waiting = sorted((row for rows in kept.values() for row in rows), key=lambda r: len(ids[r]))
-        vectors = {}
+        vectors: dict[int, Any] = {}
         while waiting:
             rows = waiting[-max(1, _BATCH_TOKENS // len(ids[waiting[-1]])) :]
             del waiting[-len(rows) :]

@@ -65,7 +65,7 @@ class JsonSchema(JsonValid):
     schema: Mapping[str, Any] | None = None
 
     def check(self, cases: Sequence[Case], variants: Sequence[Variant]) -> None:
-        for variant in variants or [None]:
+        for variant in variants or (None,):
             violation(None, self._schema(variant))
 
     def fault(self, value: Any, answer: Answer) -> str | None:
