@@ -38,12 +38,17 @@ def _rules(schema: Any) -> Any:
     }
 
 
-def next_version(folder: Folder, new: Variant, bump: str | None, production: Release | None) -> str:
-    """The first free version that tells callers the truth about `new`."""
+def next_version(
+    folder: Folder, new: Variant, bump: str | None, production: Release | None, asked: str | None
+) -> str:
+    """The first free version that tells callers the truth about `new`.
+
+    `asked` is the version in a manifest, which is granted unless it understates the change.
+    """
     if bump not in (None, *BUMPS):
         raise unknown("bump", bump, BUMPS)
     taken = [numbers(version) for version in folder.versions()]
-    wished = numbers(new.version) if isinstance(new, Release) and new.status == "source" else None
+    wished = numbers(asked) if asked else None
     if not taken:
         return _spelt(wished or (1, 0, 0))
     latest = build(folder, folder.record(_spelt(taken[0])), verify=False)

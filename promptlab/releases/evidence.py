@@ -7,11 +7,11 @@ from promptlab.releases.conditions import by_own_gate, corpus_changed
 from promptlab.releases.folder import Folder
 from promptlab.releases.plan import Plan
 from promptlab.releases.records import Record, storable
-from promptlab.values.gate import read_gate
 from promptlab.values.variant import Variant
 
 if TYPE_CHECKING:
     from promptlab.analysis.decide import Verdict
+    from promptlab.results.results import Results
 
 _COSTS = ("latency_ms", "input_tokens", "output_tokens", "cost_usd")
 
@@ -39,7 +39,7 @@ def under_own_gate(verdict: "Verdict", folder: Folder) -> tuple["Verdict", list[
     from promptlab.analysis.decide import decide
 
     try:
-        again = decide(verdict.results, read_gate(folder.gate))
+        again = decide(verdict.results, folder.gate, baseline=verdict.baseline)
     except PromptlabError as error:
         return verdict, [f"These results cannot be judged by {folder.gate}: {error}"]
     if (again.challenger, again.baseline) != (verdict.challenger, verdict.baseline):
@@ -47,29 +47,39 @@ def under_own_gate(verdict: "Verdict", folder: Folder) -> tuple["Verdict", list[
     return again, [f"Decided again under {folder.gate}: {again.outcome}.", *again.reasons]
 
 
+def served_models(results: "Results", name: str) -> str | None:
+    """The models that really served a variant's replies, with a local one's revision."""
+    served = results.rows.loc[results.rows["variant"] == name, "served_model"]
+    return ", ".join(sorted(set(served.dropna()))) or None
+
+
 def summarise(verdict: "Verdict", folder: Folder) -> tuple[Record, Record]:
     """A verdict's entry in a release's evidence, and the challenger's means."""
     results: Any = verdict.results
     variant, baseline = challenger(verdict), results.variants.get(verdict.baseline)
     rows = results.rows[results.rows["variant"] == verdict.challenger]
+    versions = results.rows.loc[results.rows["variant"] == verdict.baseline, "version"]
     entry = {
         "kind": "offline",
         "outcome": verdict.outcome,
         **verdict.evidence,
-        "baseline_version": getattr(baseline, "version", None),
+        "baseline_version": next(iter(versions.dropna()), None),
         "baseline_hash": baseline and baseline.hash,
         "cases_hash": results.cases.hash,
         "cases_date": results.cases.date,
         **Plan(folder).locate(results.cases),
         "scorers": dict(results.scorers),
-        "served_model": ", ".join(sorted(set(rows["served_model"].dropna()))) or None,
+        "served_model": served_models(results, verdict.challenger),
         "measured_at": min(rows["served_at"].dropna(), default=None),
         "corpus_changed": corpus_changed(variant) or None,
         "run_id": results.run_id,
     }
-    means = {name: rows[name].astype(float).mean() for name in (*results.metrics, *_COSTS)}
+    board = results.leaderboard().to_frame().set_index("variant").loc[verdict.challenger]
+    board = board.rename({"mean": results.metrics[0]})
+    means = {name: board[name] for name in (*results.metrics, *_COSTS) if name in board}
     means["failure_rate"] = rows["error"].notna().mean()
-    entry, means = storable(entry), storable(means)
-    return tuple(  # type: ignore[return-value]
-        {key: value for key, value in each.items() if value is not None} for each in (entry, means)
-    )
+    return _known(entry), _known(means)
+
+
+def _known(figures: Record) -> Record:
+    return {key: value for key, value in storable(figures).items() if value is not None}

@@ -1,6 +1,7 @@
 """Freezing a variant as a version file, with its evidence and its changelog entry."""
 
 import re
+from contextlib import suppress
 from dataclasses import replace
 from datetime import date
 from typing import TYPE_CHECKING, Any
@@ -14,7 +15,7 @@ from promptlab.releases.evidence import challenger, summarise, under_own_gate
 from promptlab.releases.folder import Folder, Root
 from promptlab.releases.load import Release, build, measured
 from promptlab.releases.mirror import follow
-from promptlab.releases.package import SOURCE
+from promptlab.releases.package import read_package
 from promptlab.releases.records import FORMAT, KEYS, Record, checked, now
 from promptlab.releases.secrets import refuse_secrets, texts
 from promptlab.releases.stages import append_evidence
@@ -53,7 +54,7 @@ def export(
     """
     variant = source if isinstance(source, Variant) else challenger(source)
     folder = _folder(source, variant, name, root)
-    given = variant.record if isinstance(variant, Release) and variant.status == SOURCE else {}
+    given = _package(folder, variant)
     said = dict(zip(_PROSE, (changelog, reason, expected_effect, risk), strict=True))
     prose = {key: said[key] or given.get(key) for key in _PROSE}
     keys = checked(prose | _content(variant), KEYS, "the export") | {"hash": variant.hash}
@@ -85,7 +86,7 @@ def export(
                 "evidence": [{"at": now(), **entry, "hash": variant.hash}] if entry else None,
                 "history": [{"at": now(), "by": author, "to": status, "action": "export"}],
             }
-            release = _create(folder, variant, keys, bump)
+            release = _create(folder, variant, keys, bump, given.get("version"))
             notes.insert(0, f"Wrote {release.path}.")
         _log_change(release)
     if entry:
@@ -100,6 +101,14 @@ def _folder(source: Any, variant: Variant, name: str | None, root: Root) -> Fold
         raise PromptlabError('Say which prompt this is: export(..., name="my-prompt").')
     homes = (each.folder.root for each in family if isinstance(each, Release))
     return Folder.of(name, root or next(homes, None), new=True)
+
+
+def _package(folder: Folder, variant: Variant) -> Record:
+    """The keys of the prompt's package, if this is that package's content."""
+    with suppress(PromptlabError):  # there is none, or it is being edited
+        if build(folder, record := read_package(folder)) == variant:
+            return record
+    return {}
 
 
 def _content(variant: Variant) -> Record:
@@ -126,10 +135,12 @@ def _with_hash(folder: Folder, wanted: str) -> Release | None:
     return max(found, key=lambda release: release.status == "production", default=None)
 
 
-def _create(folder: Folder, variant: Variant, keys: Record, bump: str | None) -> Release:
+def _create(
+    folder: Folder, variant: Variant, keys: Record, bump: str | None, wished: str | None
+) -> Release:
     current = folder.production()
     production = build(folder, current, verify=False) if current else None
-    version = next_version(folder, variant, bump, production)
+    version = next_version(folder, variant, bump, production, wished)
     keys = keys | {
         "format": FORMAT,
         "version": version,

@@ -5,11 +5,12 @@ import re
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass
+from functools import lru_cache
 from pathlib import Path
 
 from promptlab.errors import PromptlabError, unknown
 from promptlab.files.text import explained
-from promptlab.releases.records import STAGES, VERSION, Record, read_record
+from promptlab.releases.records import STAGES, VERSION, Record, numbers, read_record
 from promptlab.store.root import find_root, git, state_dir
 
 Root = str | os.PathLike[str] | None
@@ -70,8 +71,7 @@ class Folder:
         """Every version, the highest first."""
         with explained(f"read {self.path}"):
             names = os.listdir(self.path) if self.path.is_dir() else []
-        found = [(int(a), int(b), int(c), v) for v, a, b, c in _FILES.findall("\n".join(names))]
-        return [each[-1] for each in sorted(found, reverse=True)]
+        return list(_ranked("\n".join(names)))
 
     def record(self, version: str) -> Record:
         """The keys of a version's file."""
@@ -81,14 +81,9 @@ class Folder:
 
     def staged(self, stage: str) -> Iterator[Record]:
         """The releases in a stage, the highest first. A broken file in another stage is no bar."""
-        others = {other.encode() for other in STAGES if other != stage}
+        folder, others = str(self.path), {other.encode() for other in STAGES if other != stage}
         for version in self.versions():
-            try:
-                with open(f"{self.path}/v{version}.yaml", "rb", buffering=0) as file:
-                    said = _STATUS.search(b"\n" + file.read(_HEAD_BYTES))
-            except OSError:
-                said = None  # reading it in full says why
-            if not (said and said[1] in others):
+            if _stated_stage(f"{folder}/v{version}.yaml") not in others:
                 record = self.record(version)
                 if record["status"] == stage:
                     yield record
@@ -112,6 +107,24 @@ class Folder:
         with suppress(OSError, KeyError):
             return git(self.root, "config", "user.name") or getuser()
         return "unknown"
+
+
+@lru_cache(maxsize=256)
+def _ranked(names: str) -> list[str]:
+    return sorted((found[0] for found in _FILES.findall(names)), key=numbers, reverse=True)
+
+
+def _stated_stage(path: str) -> bytes | None:
+    """The status near the top of a file, unparsed, which makes passing over a file quick."""
+    try:
+        file = os.open(path, os.O_RDONLY)
+        try:
+            said = _STATUS.search(b"\n" + os.read(file, _HEAD_BYTES))
+        finally:
+            os.close(file)
+    except OSError:
+        return None  # reading it in full says why
+    return said[1] if said else None
 
 
 def prompt_names(root: Path) -> list[str]:

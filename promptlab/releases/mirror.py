@@ -10,7 +10,7 @@ from promptlab.releases.folder import Folder
 from promptlab.releases.load import build
 from promptlab.store.root import state_dir
 
-ALIASED = ("review", "staging", "production")
+ALIASED = ("production", "staging", "review")
 
 
 def follow(folder: Folder, *, wait: float) -> list[str]:
@@ -35,12 +35,10 @@ def follow(folder: Folder, *, wait: float) -> list[str]:
             return []
     # Importing MLflow takes seconds and a server may hang, so a process outlives this one.
     log = state / "aliases.log"
-    brief = {"MLFLOW_HTTP_REQUEST_MAX_RETRIES": "1", "MLFLOW_HTTP_REQUEST_TIMEOUT": "20"}
     with suppress(OSError), log.open("w") as output:
         child = subprocess.Popen(
             [sys.executable, "-P", "-m", __name__, folder.name, str(folder.root)],
-            stdin=subprocess.DEVNULL, stdout=output, stderr=output, env=brief | dict(os.environ),
-            start_new_session=True,
+            stdin=subprocess.DEVNULL, stdout=output, stderr=output, start_new_session=True,
         )  # fmt: skip
         reaper = Thread(target=child.wait, daemon=True)
         reaper.start()
@@ -54,16 +52,15 @@ def follow(folder: Folder, *, wait: float) -> list[str]:
 
 def mirror(folder: Folder) -> None:
     """Point the aliases at what the files say now."""
-    from filelock import FileLock
-
     from promptlab.tracking.aliases import point
+    from promptlab.tracking.client import connect
 
-    # The files are read inside the lock, so the last to write has the latest state.
-    with FileLock(state_dir(folder.root) / "aliases.lock", 120):
-        found = {stage: next(folder.staged(stage), None) for stage in ALIASED}
-        wanted = {stage: record and build(folder, record) for stage, record in found.items()}
-        named = {f"v{r.version.replace('.', '-')}": r for r in wanted.values() if r}
-        point(folder.root, folder.name, {key: r or None for key, r in (wanted | named).items()})
+    # The files are read under the client's lock, so the last to write has the latest state.
+    with connect(folder.root) as client:
+        records = {stage: next(folder.staged(stage), None) for stage in ALIASED}
+        staged = {stage: build(folder, each) if each else None for stage, each in records.items()}
+        numbered = {f"v{r.version.replace('.', '-')}": r for r in staged.values() if r}
+        point(client, folder.root, folder.name, staged | numbered)
 
 
 if __name__ == "__main__":

@@ -1,6 +1,6 @@
 """How a prompt is tested: the `check` section of its gate.yaml, and its case sets."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from contextlib import suppress
 from functools import cached_property
 from importlib import import_module
@@ -11,10 +11,12 @@ from promptlab.errors import PromptlabError, unknown
 from promptlab.files.tables import DOCUMENTS, SHEETS
 from promptlab.files.text import digest
 from promptlab.releases.folder import Folder
+from promptlab.releases.load import Release
 from promptlab.releases.package import eval_files
 from promptlab.releases.records import Kinds, Record, checked, numbers
 from promptlab.values.cases import Case, Cases, read_cases
 from promptlab.values.gate import check_number, read_section
+from promptlab.values.variant import Variant
 
 TIERS = ("smoke", "regression", "full")
 _KEYS: Kinds = {
@@ -23,7 +25,8 @@ _KEYS: Kinds = {
     "max_age_days": int, "not_personal": list,
 }  # fmt: skip
 _COLUMNS: Kinds = {"id": str, "expected": str, "group": str, "tags": (list, str)}
-_DEFAULTS = {"tolerance": 0.02, "smoke_cases": 20, "repeats": 1, "max_age_days": 180}
+_FALLBACK: Kinds = {"model": str, "parameters": dict, "endpoint": str}
+_DEFAULTS: Record = {"tolerance": 0.02, "smoke_cases": 20, "repeats": 1, "max_age_days": 180}
 
 
 class Plan:
@@ -74,6 +77,21 @@ class Plan:
             cases = Cases(drawn[: self.settings["smoke_cases"]], cases.date, cases.source)
         return {name: cases}
 
+    def scorers(self, releases: Sequence[Release]) -> list[Any]:
+        """Those listed, else those of the latest evidence, else exact match."""
+        used = (each.get("scorers") for release in releases for each in release.evidence[::-1])
+        names = self.settings.get("scorers") or next(filter(None, used), ["exact_match"])
+        return [named_scorer(name, f"scorers in {self.place}") for name in names]
+
+    def fallbacks(self, release: Release) -> list[Variant]:
+        """The release on each fallback model, which may bring its own parameters and endpoint."""
+        found = []
+        for given in self.settings.get("fallback_models", ()):
+            keys = {"model": given} if isinstance(given, str) else given
+            changes = {"endpoint": None} | checked(keys, _FALLBACK, self.place, "model")
+            found.append(release.replace(name=f"{release.ref} on {keys['model']}", **changes))
+        return found
+
     def tolerances(self, metric: str) -> Record:
         """How far each metric may fall. A bare number is for the main `metric`."""
         given = self.settings["tolerance"]
@@ -81,15 +99,16 @@ class Plan:
 
     def locate(self, cases: Cases) -> Record:
         """Where cases are in the lab: a file, and for a part of it a bit for each row, in hex."""
-        root = self.folder.root
-        with suppress(PromptlabError, ValueError):  # they may be from elsewhere, or since changed
-            path = Path(cases.source or "")
-            found = {"cases_file": path.relative_to(root).as_posix()}
-            with suppress(PromptlabError):
-                whole, used = self.read(path), {case.id for case in cases}
-                bits = "".join("01"[case.id in used] for case in reversed(whole))
-                found |= {"cases_rows": f"{int(bits, 2):x}"} if "0" in bits else {}
-            return found
+        root, used = self.folder.root, {(case.id, case.hash) for case in cases}
+        path = Path(cases.source or "")
+        inside = path.is_relative_to(root)
+        for candidate in [path] if inside else self.files.values():
+            with suppress(PromptlabError, ValueError):  # the file may have changed since
+                rows = reversed(self.read(candidate))
+                bits = "".join("01"[(case.id, case.hash) in used] for case in rows)
+                if bits.count("1") == len(used):
+                    found = {"cases_file": candidate.relative_to(root).as_posix()}
+                    return found | {"cases_rows": f"{int(bits, 2):x}" if "0" in bits else None}
         return {}
 
     def cases_of(self, evidence: Mapping[str, Any]) -> Cases | None:
@@ -115,7 +134,7 @@ def named_scorer(given: Any, place: str) -> Any:
     one = isinstance(given, dict) and len(given) == 1
     name, options = next(iter(given.items())) if one else (str(given), None)
     module, _, function = str(name).rpartition(":")
-    known = [each for each in scorers.__all__ if each.islower()]
+    known = [each for each in scorers.__all__ if each not in ("Answer", "Score", "Scorer")]
     if not module and name not in known:
         raise unknown("scorer", name, known, place)
     try:
