@@ -8,7 +8,8 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 import pandas as pd
 
-from promptlab.analysis.calibration_rows import KEYS, read_labelled
+from promptlab.analysis.calibration_rows import KEYS, judged, read_labelled
+from promptlab.analysis.sheet import Sheet
 from promptlab.display import Block, Heading, Shown, Table
 from promptlab.errors import PromptlabError, unknown
 from promptlab.stats.paired import score_span
@@ -43,15 +44,27 @@ class Calibration(Shown):
         """The corrected difference in mean label, and the ends of its two-sided interval."""
         return self._correct([challenger, baseline], alpha)[:3]
 
+    def check(self, sheet: Sheet) -> None:
+        """Refuse to stand in for scores or replies other than those that were calibrated."""
+        theirs = judged(sheet, self.metric)
+        shared = [
+            *KEYS,
+            "judge",
+            *["content"] * all(r.content.count() for r in (theirs, self.rows)),
+        ]
+        ours = self.rows[self.rows.variant.isin(sheet.names)]
+        if not len(ours) == len(theirs) == len(ours[shared].merge(theirs[shared])):
+            raise PromptlabError("The calibration is of other results. Calibrate these ones.")
+
     def to_frame(self) -> pd.DataFrame:
         """By variant: the judge's and people's means, the corrected mean and its 95% interval,
         and the corrected `diff` from the first variant."""
         rows, (baseline, *_) = [], self._cases
-        judged = self.rows.groupby(KEYS[:2]).judge.mean()
+        means = self.rows.groupby(KEYS[:2]).judge.mean()
         for name, cases in self._cases.items():
             row = {"variant": name, "n": len(cases), "labelled": cases.label.count()}
-            row |= {"judge": judged[name].mean(), "human": cases.label.mean()}
-            if name not in self._level and row["labelled"] >= MIN_LABELS:
+            row |= {"judge": means[name].mean(), "human": cases.label.mean()}
+            if name not in self._level and cases.label.count() >= MIN_LABELS:
                 row |= zip(["corrected", "low", "high"], self._correct([name]), strict=False)
             if name != baseline and self._paired([name, baseline]).label.count() >= MIN_LABELS:
                 gap = self.difference(name, baseline)
@@ -77,9 +90,9 @@ class Calibration(Shown):
         signed = dict.fromkeys(["diff", "diff_low", "diff_high"], "+.3f")
         short = f"Correcting a variant takes at least {MIN_LABELS} labelled cases."
         return [
-            Heading(f"{self.metric} against human labels"),
+            Heading(f"Calibration of {self.metric!r}"),
             Table(frame, signed),
-            "corrected is the mean that people would give all cases, with its 95% interval."
+            "corrected is the mean that people would give all n cases, with its 95% interval."
             + (f" diff is against {frame.variant[0]}." if "diff" in frame else ""),
             *[short] * bool((frame.labelled < MIN_LABELS).any()),
             Table(self.agreement),
@@ -92,14 +105,19 @@ class Calibration(Shown):
         """Each variant's corrected mean and interval, beside what the judge alone said."""
         from promptlab.display.plots import ORANGE, forest
 
-        frame = self.to_frame().dropna(subset="corrected")
+        frame = self.to_frame()
+        if "corrected" not in frame:
+            raise PromptlabError("Every score and label is a tie, so there is nothing to plot.")
+        frame = frame.dropna(subset="corrected")
         xlabel = f"{self.metric}: mean, with 95% interval"
         plot = forest(
             frame.variant, frame.corrected, frame.low, frame.high, xlabel=xlabel, reference=None
         )
         (axes,) = plot.axes
-        axes.collections[-1].set_label("corrected by human labels")
-        axes.scatter(frame.judge, range(len(frame)), color=ORANGE, marker="x", label="judge alone")
+        axes.collections[-1].set_label("corrected by the labels")
+        axes.scatter(
+            frame.judge, range(len(frame)), color=ORANGE, marker="x", label="judge alone", zorder=4
+        )
         plot.legend(loc="outside upper right", ncols=2, frameon=False)
         plot.set_figheight(plot.get_figheight() + 0.4)
         return plot
@@ -108,8 +126,8 @@ class Calibration(Shown):
     def _cases(self) -> dict[str, pd.DataFrame]:
         """Each variant's cases. A labelled one has the judge's score of the very reply labelled."""
         rows = self.rows.join(self.labels.groupby(KEYS).label.mean(), on=KEYS)
-        labelled = rows.groupby(KEYS[:2]).label.transform("count") > 0
-        rows = rows[rows.label.notna() | (~labelled & rows.judge.notna())]
+        rows = rows[rows.asked]
+        rows = rows[rows.label.notna() | (rows.groupby(KEYS[:2]).label.transform("count") == 0)]
         cases = rows.groupby(KEYS[:2], sort=False).agg(
             judge=("judge", "mean"), label=("label", "mean"), group=("group", "first")
         )
@@ -128,7 +146,7 @@ class Calibration(Shown):
         for name in names:
             if name not in self._cases:
                 raise unknown("variant", name, self._cases, "the calibration")
-            # Any guess will do for a failed verdict on a labelled case: the label corrects it.
+            # Any guess will do for a failed verdict, since the labels correct it like any other.
             cases = self._cases[name]
             level = {"label": 0.5} if name in self._level and len(names) > 1 else {}
             parts.append(cases.fillna({"judge": np.nan_to_num(cases.judge.mean())} | level))
@@ -148,14 +166,12 @@ class Calibration(Shown):
         ranges = [_range(pooled[column].dropna().to_numpy()) for column in ("label", "judge")]
         if len(names) > 1:
             ranges = [(low - high, high - low) for low, high in ranges]
-        grouped = cases.group.notna()
-        groups = np.where(grouped, "group " + cases.group.astype(str), cases.index.astype(str))
         return corrected_mean(
             cases.label.to_numpy(),
             cases.judge.to_numpy(),
             (ranges[0], ranges[1]),
             alpha=alpha,
-            groups=groups if grouped.any() else None,
+            groups=cases.group.to_numpy() if cases.group.count() else None,
         )
 
 

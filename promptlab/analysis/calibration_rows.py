@@ -3,13 +3,16 @@
 from dataclasses import replace
 from typing import Any
 
+import numpy as np
 import pandas as pd
 
+from promptlab.analysis.sheet import Sheet
+from promptlab.analysis.sheet import labels as coded
 from promptlab.errors import PromptlabError, listed
 from promptlab.files.columns import find, need, numbers
 from promptlab.files.tables import read_table
 from promptlab.labels.sample import Labels, output_hash
-from promptlab.results.results import COLUMNS, Results
+from promptlab.results.results import Results
 
 KEYS = ["variant", "case_id", "repeat"]
 
@@ -18,17 +21,16 @@ def read_labelled(
     data: Any, labels: Any, metric: str | None
 ) -> tuple[str, pd.DataFrame, pd.DataFrame, tuple[str, ...]]:
     """The metric's name, the judged replies, their labels, and notes on what was assumed."""
-    table = read_table(data.to_frame() if isinstance(data, Results) else data, expect=KEYS)
-    if find(table.columns, "raced"):
-        raise PromptlabError("A race stops on the judge's word, which biases it. Calibrate a run.")
+    table = read_table(data.rows if isinstance(data, Results) else data, expect=KEYS)
     own = find(table.columns, labels) if isinstance(labels, str) else None
-    others = [name for name in table.columns if name != own and not find([*COLUMNS, "id"], name)]
-    metrics = data.metrics if isinstance(data, Results) else others if len(others) == 1 else ()
-    if metric is None and not metrics:
-        raise PromptlabError(f"Say which of {listed(others)} is the judge's score, with metric=.")
-    metric = need(table, metric or metrics[0])
-    rows = _keyed(table).assign(judge=numbers(table, metric), group=_text(table, "group"))
-    rows = rows.fillna({"variant": "all", "repeat": "0"})[_text(table, "error").isna()]
+    if not isinstance(data, Results):
+        data = table.drop(columns=own or [])
+        data = data if find(data.columns, "variant") else data.assign(variant="all")
+    sheet = Sheet(data)
+    if sheet.plan:
+        raise PromptlabError("A race stops on the judge's word, which biases it. Calibrate a run.")
+    metric = sheet.metric(metric)
+    rows = judged(sheet, metric)
     if (twice := rows.duplicated(KEYS)).any():
         raise PromptlabError(
             f"Case {listed(rows.case_id[twice].unique())} comes twice for one variant. "
@@ -38,54 +40,62 @@ def read_labelled(
     if isinstance(labels, Labels) and isinstance(data, Results):
         kept = tuple(name for name in data.variants if name in (*labels.variants, data.baseline))
         labels = replace(labels, results=data, variants=kept)  # found again by their content
-    if isinstance(labels, Labels):
-        labels = labels.to_frame()
-    sheet = table if own else read_table(labels, expect=[*KEYS, "label"])
-    given = _keyed(sheet).assign(
-        label=numbers(sheet, own or need(sheet, "label", "human", "rating", "score", metric)),
-        rater=_text(sheet, "rater") if find(sheet.columns, "rater") else "people",
+    labels = labels.to_frame() if isinstance(labels, Labels) else labels
+    table = table if own else read_table(labels, expect=[*KEYS, "label"])
+    given = _keyed(table).assign(
+        label=numbers(table, own or need(table, "label", "human", "rating", "score", metric)),
+        rater=_text(table, "rater") if find(table.columns, "rater") else "people",
     )
-    if (marked := find(sheet.columns, "random")) and (late := numbers(sheet, marked) == 0).any():
+    if (marked := find(table.columns, "random")) and (late := numbers(table, marked) == 0).any():
         notes.append(
             f"Labels on {given.case_id[late].nunique()} cases are left out until the items "
             "before them are labelled, as a sample with gaps is not random."
         )
         given = given[~late]
-    given = _matched(given.dropna(subset="label"), rows, sheet.attrs.get("place", "the labels"))
     if given.content.isna().all() and rows.content.notna().any() and len(given):
         notes.append("The labels have no output column, so they are matched by id alone.")
+    given = _matched(given.dropna(subset="label"), rows, table.attrs.get("place", "the labels"))
     return metric, rows, given, tuple(notes)
 
 
-def _text(table: pd.DataFrame, *names: str) -> "pd.Series[str]":
-    column = find(table.columns, *names)
-    cells = table[column].convert_dtypes() if column else pd.Series(None, table.index)
-    return cells.astype(str).str.strip().replace("", None).astype(str)
+def judged(sheet: Sheet, metric: str) -> pd.DataFrame:
+    """The replies that were given, with the judge's score and their case's cluster."""
+    groups = np.nan if sheet.groups is None else sheet.groups[sheet.case]
+    rows = _keyed(sheet.frame).assign(judge=sheet.values(metric), group=groups)
+    rows["asked"] = rows.judge.notna() | sheet.marked("score_error")
+    return rows.fillna({"repeat": "0"})[~sheet.marked("error")].reset_index(drop=True)
+
+
+def _text(table: pd.DataFrame, name: str) -> Any:
+    column = find(table.columns, name)
+    codes, names = coded(table[column]) if column else (np.full(len(table), -1), [])
+    return pd.array([*names, None], "str")[codes]
 
 
 def _keyed(table: pd.DataFrame) -> pd.DataFrame:
     """The columns that say which reply a row is about."""
     keys = {name: _text(table, name) for name in ("variant", "repeat")}
-    keys["case_id"] = _text(table, need(table, "case_id", "id"))
+    keys["case_id"] = _text(table, need(table, "case_id", "id", "item_id"))
     keys["content"] = _text(table, "output_hash")
     if keys["content"].isna().all() and (output := find(table.columns, "output")):
-        keys["content"] = table[output].fillna("").map(output_hash)
-    return pd.DataFrame(keys)
+        keys["content"] = table[output].astype(str).fillna("").map(output_hash).array
+    return pd.DataFrame(keys, table.index)
 
 
 def _matched(given: pd.DataFrame, rows: pd.DataFrame, place: str) -> pd.DataFrame:
     """Labels with the full key of their reply. One that fits none, or several, is an error."""
-    known = [c for c in (*KEYS, "content") if given[c].notna().any() and rows[c].notna().any()]
-    given = given.drop(columns=[key for key in KEYS if key not in known]).reset_index(names="row")
-    found = given.merge(rows[list({*KEYS, *known})].assign(fits=1), "left", known or "case_id")
-    for row, case in found.loc[found.fits.isna(), ["row", "case_id"]].itertuples(index=False):
+    more = ("variant", "repeat", "content")
+    known = ["case_id", *(c for c in more if given[c].notna().any() and rows[c].notna().any())]
+    given = given[[*known, "label", "rater"]].assign(row=given.index, order=range(len(given)))
+    found = given.merge(rows[list({*KEYS, *known})], "left", known, indicator="fits")
+    for miss in found[found.fits != "both"].itertuples():
         raise PromptlabError(
-            f"{place}, row {row}: no reply in the results has this {', '.join(known)} (case "
-            f"{case!r}). Labels hold only for the replies that were read; label these afresh."
+            f"{place}, row {miss.row}: no reply to case {miss.case_id!r} in the results has this "
+            "variant, repeat and output. A label holds only for the reply that was read."
         )
-    if "content" not in known and (twice := found.duplicated("row")).any():
+    if "content" not in known and (twice := found.duplicated("order")).any():
         raise PromptlabError(
             f"{place}, row {found.row[twice].iloc[0]}: this label fits several replies. "
             "Add a variant, repeat or output column."
         )
-    return found.assign(content=found["content"] if "content" in found else None)
+    return found

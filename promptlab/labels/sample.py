@@ -95,7 +95,7 @@ class Labels(Shown):
             write_text(path, dump_yaml({"format": FORMAT} | asdict(self.rubric)))
 
     def items(self, cases: int | None) -> Iterator[Item]:
-        """What to label in so many cases, or in all. An answer that two variants gave comes once."""
+        """What to label in so many cases, or in all. An answer given twice comes once."""
         seen = set()
         for drawn in islice(self._draw(), cases):
             for item in sorted((d.item for d in drawn if d.item), key=lambda item: item.id):
@@ -167,7 +167,7 @@ class Labels(Shown):
         """Each case's replies, in an order that no score, variant or added case can change."""
         rows = self.results.rows
         rows = rows[rows.variant.isin(self.variants) & rows.error.isna() & rows.output.notna()]
-        texts = rows.answer.where(rows.answer.notna(), rows.output)
+        texts = rows.answer.fillna("")  # as scorers see them
         cases: dict[str, list[tuple[str, int, str]]] = {}
         for case, *reply in zip(rows.case_id, rows.variant, rows["repeat"], texts, strict=True):
             cases.setdefault(case, []).append(tuple(reply))

@@ -40,10 +40,10 @@ def read_sheet(labels: Labels, source: Any) -> dict[str, dict[str, Any]]:
     headers = _headers(labels)
     sheet = read_table(source, expect=["item", *headers.values()])
     place = sheet.attrs.get("place", "the table")
-    ids = sheet[need(sheet, "item")].fillna("").astype(str).str.strip().str.lower()
+    ids = sheet[need(sheet, "item")].astype(str).fillna("").str.strip().str.lower()
     scores = {name: _scores(labels, sheet, need(sheet, h, name)) for name, h in headers.items()}
     tags, notes = (
-        sheet[column].fillna("").astype(str).str.strip() if column else [""] * len(sheet)
+        sheet[column].astype(str).fillna("").str.strip() if column else [""] * len(sheet)
         for column in (find(sheet.columns, "tags"), find(sheet.columns, "note"))
     )
     known = {item.id for item in labels.items(None)}
@@ -75,7 +75,7 @@ def _headers(labels: Labels) -> dict[str, str]:
 def _scores(labels: Labels, sheet: pd.DataFrame, column: str) -> list[float]:
     cells, scale = sheet[column], labels.rubric.scale
     if scale is None:
-        words = cells.fillna("").astype(str).str.strip().str.lower()
+        words = cells.astype(str).fillna("").str.strip().str.lower()
         values = words.map(_SIDES).astype(float)
         wrong = values.isna() & (words != "")
     else:

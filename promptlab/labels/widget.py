@@ -27,7 +27,7 @@ class Labeller(_anywidget.AnyWidget):  # type: ignore[misc, name-defined]
     def _receive(self, message: dict[str, Any]) -> None:
         # The message names the item that was on screen, so a slow kernel cannot mislay a label.
         self._at = [item.id for item in self._items].index(message["item"])
-        change = {key: message[key] for key in ("scores", "tags", "note") if key in message}
+        change = {key: value for key, value in message.items() if key in ("scores", "tags", "note")}
         try:
             if change:
                 self._labels.record({message["item"]: change})

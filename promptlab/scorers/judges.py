@@ -195,7 +195,8 @@ class PairwiseJudge(Judge):
         winner = {"type": "string", "enum": ["A", "B", "tie"]}
         instruction = f"Compare answers A and B, whose order means nothing. {question}"
         schema = _object(reason={"type": "string"}, winner=winner)
-        super().__init__(model, asked, instruction, schema, **{"name": "win_rate"} | options)
+        options.setdefault("name", "win_rate")
+        super().__init__(model, asked, instruction, schema, **options)
 
     def check(self, cases: Sequence[Case], variants: Sequence[Variant]) -> None:
         super().check(cases, variants)

@@ -33,12 +33,12 @@ class Bias(Shown):
 
     def blocks(self) -> list[Block]:
         _, first, longer = (
-            0 if row.low > 0.5 else 1 if row.high < 0.5 else 2
-            for row in self.frame.astype(object).itertuples()
+            0 if low > 0.5 else 1 if high < 0.5 else 2
+            for low, high in zip(self.frame.low, self.frame.high, strict=True)
         )
         position = (
-            "The judge favours the answer shown first.",
-            "The judge favours the answer shown second.",
+            "The judge favours the answer shown first, which costs ties but picks no winner.",
+            "The judge favours the answer shown second, which costs ties but picks no winner.",
             "No preference for a position was found.",
         )[first]
         length = (
@@ -49,7 +49,7 @@ class Bias(Shown):
         return [
             Heading(f"Bias of the judge behind {self.metric}"),
             Table(self.frame, dict.fromkeys(["share", "low", "high"], ".0%")),
-            f"{position} Asking in both orders cancels any, at the price of more ties. {length}",
+            f"{position} {length}",
         ]
 
     def plot(self) -> "Plot":

@@ -55,6 +55,8 @@ def read_choice(reply: str, material: str) -> tuple[float, str]:
         if re.search(named, _plain(material)) or re.search(_BETTER, _plain(material)):
             raise ValueError("it may be quoting a verdict that is in the judged text")
         found = re.findall(named, text) + re.findall(f"(?m){_CONCLUDING}{_BETTER}", text)
+        if re.match(rf"{_SIDE}\n", text):
+            found += re.findall(rf"(?m)^{_SIDE}$", text)
         # Only a statement counts as a verdict, but any mention of the other side casts doubt.
         side = _only(found and found + re.findall(_BETTER, text))
     return {"a": 1, "b": 0, "tie": 0.5}[side], _reason(verdict) if verdict else reply.strip()

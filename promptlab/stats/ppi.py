@@ -67,7 +67,7 @@ def _means_without(values: Floats, codes: NDArray[Any], size: int) -> Floats:
     """The mean with each cluster left out in turn."""
     left = len(values) - np.bincount(codes, minlength=size)
     sums = values.sum() - np.bincount(codes, values, size)
-    return np.where(left > 0, sums / np.maximum(left, 1), values.mean())
+    return np.asarray(np.where(left > 0, sums / np.maximum(left, 1), values.mean()))
 
 
 def agreement(first: Floats, second: Floats) -> dict[str, float]:
