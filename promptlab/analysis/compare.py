@@ -188,9 +188,10 @@ def compare(
     ]
     rows = pd.DataFrame({
         "variant": np.repeat([sheet.names[n] for n in others], len(slices)),
-        **({by if by not in ("variant", *parts[0]) else "slice": [*slices] * len(others)} if by else {}),
         **{name: np.column_stack([part[name] for part in parts]).ravel() for name in parts[0]},
     })  # fmt: skip
+    if by:
+        rows.insert(1, "slice" if by in rows else by, [*slices] * len(others))
     if sheet.plan:
         rows["p"] = np.minimum(rows["p"] * np.repeat(looks, len(slices)), 1)
     kept = (rows["n"] > 0).to_numpy()

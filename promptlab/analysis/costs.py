@@ -8,7 +8,7 @@ import pandas as pd
 
 from promptlab.analysis.scores import Scores
 from promptlab.analysis.sheet import Sheet
-from promptlab.display import Block, Heading, Shown, Table
+from promptlab.display import Block, Heading, Shown, Table, dollars
 from promptlab.errors import PromptlabError, listed
 from promptlab.stats.paired import Array
 from promptlab.values.gate import check_number
@@ -43,7 +43,7 @@ class Costs(Shown):
         return self._rows.copy()
 
     def blocks(self) -> list[Block]:
-        formats = {"cost_usd": ".6f", "monthly_usd": ",.2f"}
+        formats = {"cost_usd": dollars, "monthly_usd": dollars}
         rows = self._rows.rename(columns={"mean": f"mean {self.metric}"})
         return [Heading("Quality, cost and latency"), Table(rows, formats), *self.notes]
 
@@ -98,7 +98,7 @@ def costs(data: Any, metric: str | None = None, *, per_day: float | None = None)
     if sheet.plan:
         cases = cases.dropna()
         notes.append(f"Quality is on the {len(cases):,} cases that every variant of the race saw.")
-    served = ~sheet.marked("error")
+    served = ~sheet.errors
     used = pd.DataFrame({x: sheet.values(x)[served] for x in _AXES}).groupby(sheet.variant[served])
     rows = pd.DataFrame({"variant": sheet.names, "mean": cases.mean()})
     rows = rows.join(used.mean(skipna=False)).assign(

@@ -1,7 +1,7 @@
 """Which factors of a grid mattered, alone and together."""
 
 import math
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from itertools import islice, product
 from typing import TYPE_CHECKING, Any
@@ -99,6 +99,7 @@ def effects(
     metric: str | None = None,
     *,
     factors: Sequence[str] | None = None,
+    variants: Mapping[str, Mapping[str, Any]] | Sequence[str] | None = None,
     group: str | None = None,
     higher_is_better: bool | None = None,
     alpha: float = 0.05,
@@ -109,6 +110,7 @@ def effects(
         data: As for `compare`, with a column for each factor. `variant` may then be left out.
         factors: By default those of the grid, or a table's columns that describe its variants.
             A run's other factors stay in the model, so that they cannot bias the ones shown.
+        variants: For a wide table, each column's levels: `{"b2": {"prompt": "b", "shots": 2}, …}`.
 
     >>> rows = [
     ...     {"tone": tone, "shots": shots, "case_id": n, "score": n < 20 + 20 * (shots > 0)}
@@ -119,7 +121,7 @@ def effects(
     """
     check_number("alpha", alpha, 1e-9, 0.5)
     asked = [factors] if isinstance(factors, str) else list(factors or ())
-    sheet = Sheet(data, group=group, factors=asked)
+    sheet = Sheet(data, variants, group, asked)
     scores = Scores(sheet, sheet.metric(metric), higher_is_better)
     asked = [need(sheet.frame, name) for name in asked]
     design = _design(sheet, asked, scores.metric)
@@ -163,14 +165,14 @@ def effects(
     rows["p_adjusted"] = holm(test.p())
     clear, notes = (rows["p_adjusted"] < alpha).to_numpy(copy=True), scores.notes(inside)
     bar = alpha * test.p() / np.maximum(rows["p_adjusted"].to_numpy(), 1e-300)
-    for cause, doubted in (("Missing scores", None), ("Truncation", scores.truncated)):
-        if clear.any() and (not scores.complete if doubted is None else doubted.any()):
-            towards = weights * np.sign(test.mean)[:, None]
-            p = _worst_p(scores, inside, towards, spans, doubted, whole)
-            if (fragile := clear & (p > np.maximum(bar, alpha / len(rows)))).any():
-                which = listed(dict.fromkeys(rows["factor"][fragile]))
-                notes.append(f"{cause} could explain the effect of {which}.")
-                clear &= ~fragile | (doubted is not None)
+    doubts = {"Missing scores": not scores.complete, "Truncation": scores.cut_short[inside].any()}
+    for cause in [cause for cause, present in doubts.items() if present]:
+        towards, truncated = weights * np.sign(test.mean)[:, None], cause == "Truncation"
+        p = _worst_p(scores, inside, towards, spans, truncated, whole)
+        if (fragile := clear & (p > np.maximum(bar, alpha / len(rows)))).any():
+            which = listed(dict.fromkeys(rows["factor"][fragile]))
+            notes.append(f"{cause} could explain the effect of {which}.")
+            clear &= ~fragile | truncated  # a truncated reply is still what a user would get
     good = scores.sign * rows["effect"] > 0
     readings = tuple(np.where(clear, np.where(good, "better", "worse"), UNSURE).tolist())
     notes += _design_notes(sheet, cells, levels, aliased)
@@ -223,12 +225,12 @@ def _levels(cells: pd.DataFrame, ours: bool) -> dict[str, list[str]]:
 
 
 def _worst_p(
-    scores: Scores, inside: list[int], weights: Array, spans: Array, doubted: Any, whole: Array
+    scores: Scores, inside: list[int], weights: Array, spans: Array, truncated: bool, whole: Array
 ) -> Array:
-    """Two-sided p-values of positive contrasts, with missing and doubted scores against them."""
+    """Two-sided p-values of positive contrasts, with missing and truncated scores against them."""
     sheet = scores.sheet
     cases = whole if sheet.plan else scores.applies[inside].any(axis=0)
-    low, high = (side[inside][:, cases] for side in scores.extremes(doubted))
+    low, high = (side[inside][:, cases] for side in scores.extremes(truncated))
     worst = np.maximum(weights, 0) @ low + np.minimum(weights, 0) @ high
     return (
         2 * padded_t(worst, spans, None if sheet.groups is None else sheet.groups[cases]).p_above()

@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 
 from promptlab.analysis.scores import EVERY, Scores
-from promptlab.analysis.sheet import RATES, USAGE, Sheet
+from promptlab.analysis.sheet import USAGE, Sheet
 from promptlab.display import number
 from promptlab.stats.paired import Array, padded_t, score_span
 from promptlab.values.gate import Gate, Guardrail
@@ -63,10 +63,8 @@ class Guards:
 
 
 def _scores(sheet: Sheet, metric: str) -> Scores:
-    """A table that lacks a built-in figure is missing evidence; any other unknown name is a slip."""
-    if sheet.wide and not sheet.has(metric) and metric not in (*USAGE, *RATES):
-        return Scores(sheet, "score")
-    return Scores(sheet, metric if metric in (*USAGE, *RATES) else sheet.metric(metric))
+    """A built-in figure that the table lacks is missing evidence; other unknown names are slips."""
+    return Scores(sheet, metric if metric in USAGE else sheet.metric(metric))
 
 
 @dataclass(frozen=True)
@@ -94,11 +92,10 @@ class _Limit:
         scores, rule, upward = self.scores, self.rule, self.kind not in ("min", "max_drop")
         owed = scores.owed(self.other, self.variant)
         worst, best = (scores.pushed(self.other, self.variant, up) for up in (upward, not upward))
-        owing = {name: np.arange(len(owed))[cases][owed[cases]] for name, cases in slices.items()}
         # A slice is passed over if the scorer does not apply to it, but not if it was never run.
-        seen = scores.repeats[self.variant] > 0
-        for name, cases in owing.items():
-            if len(cases) or not owed.any() or not seen[slices[name]].any():
+        seen, every = scores.repeats[self.variant] > 0, np.arange(len(owed))
+        for name, within in slices.items():
+            if len(cases := every[within][owed[within]]) or not (owed.any() and seen[within].any()):
                 figure = f"{'p95 of ' if rule.statistic == 'p95' else ''}{rule.metric}"
                 yield Check(
                     figure + (f" where {rule.by} is {name}" if rule.by else ""),
@@ -144,16 +141,15 @@ class _Limit:
         return *seen, PASS, ""
 
     def _rows(self, variant: int, cases: Array) -> Array:
-        sheet = self.scores.sheet
-        rows = np.flatnonzero(sheet.variant == variant)
-        return np.asarray(rows[np.isin(sheet.case[rows], cases)])
+        rows = self.scores.sheet.rows_of[variant]
+        return np.asarray(rows[np.isin(self.scores.sheet.case[rows], cases)])
 
     def _unpriced(self, cases: Array) -> bool:
         """Whether a reply came with no figure for its cost or latency, which could be anything."""
         if not self.scores.usage:
             return False
-        unknown = self.scores.blank & ~self.scores.sheet.marked("error")
-        return any(unknown[self._rows(n, cases)].any() for n in (self.variant, self.other))
+        rows = np.r_[self._rows(self.variant, cases), self._rows(self.other, cases)]
+        return bool((self.scores.blank[rows] & ~self.scores.sheet.errors[rows]).any())
 
     def _figure(self, variant: int, cases: Array, fill: float | None) -> float:
         """The statistic as observed, or a p95 with `fill` for each missing value."""

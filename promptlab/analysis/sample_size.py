@@ -10,7 +10,7 @@ import pandas as pd
 
 from promptlab.analysis.scores import Scores, paired, pairs
 from promptlab.analysis.sheet import Sheet, plural
-from promptlab.display import Block, Shown, Table, number
+from promptlab.display import Block, Shown, Table, dollars, number
 from promptlab.errors import PromptlabError
 from promptlab.stats.power import DISCORDANCE, Noise
 from promptlab.values.gate import check_number
@@ -61,7 +61,7 @@ class SampleSize(Shown):
         return [
             f"{plural(self.cases, 'case')} show a gain of {number(self.gain)} with "
             f"{self.power:.0%} power{among}.",
-            Table(self.to_frame().dropna(axis="columns")),
+            Table(self.to_frame().dropna(axis="columns"), {"cost_usd": dollars}),
             *self.notes,
         ]
 

@@ -38,19 +38,20 @@ class Scores:
         self.sign = 1 if higher_is_better else -1
         self.rows = sheet.values(metric)
         self.blank = np.isnan(self.rows)
-        if sheet.failed.any() and metric != "failure_rate":
-            self.blank |= sheet.failed  # whatever was scored there, it was not an answer
+        self.failed = sheet.failed & (fold(metric) not in ("failure_rate", "error"))
+        self.blank |= self.failed  # whatever was scored there, it was not an answer
         known = self.rows[~self.blank] if self.blank.any() else self.rows
         least, most = (float(known.min()), float(known.max())) if len(known) else (0.0, 1.0)
         self.scale = (least, most) if self.usage else (min(least, 0), max(most, 1))
         if max(-least, most) > 1e100:
             raise PromptlabError(f"{metric} reaches {max(-least, most):g}. Mend or rescale it.")
         self.pass_fail = not self.usage and bool(((known == 0) | (known == 1)).all())
-        self.counted = self.rows
+        self._extremes: dict[bool, list[Array]] = {}
+        counted = self.rows
         if self.blank.any():
             worst = np.nan if self.usage else self.scale[self.sign < 0]
-            self.counted = np.where(self.blank, np.where(sheet.failed, worst, np.nan), self.rows)
-        self.by_case = self.averaged(self.counted)
+            counted = np.where(self.blank, np.where(self.failed, worst, np.nan), self.rows)
+        self.by_case = self.averaged(counted)
 
     @cached_property
     def repeats(self) -> Array:
@@ -72,7 +73,7 @@ class Scores:
         """The rows that should have a score and lack one. In a run, the rest do not apply."""
         if self.usage or not self.sheet.has("score_error"):
             return self.blank
-        return self.blank & (self.sheet.marked("error") | self.sheet.marked("score_error"))
+        return self.blank & (self.sheet.errors | self.sheet.marked("score_error"))
 
     @cached_property
     def complete(self) -> bool:
@@ -80,9 +81,10 @@ class Scores:
         return not self.blank.any() and bool(self.repeats.all())
 
     @cached_property
-    def truncated(self) -> Array:
-        """The rows whose reply was cut short."""
-        return self.sheet.marked("stop_reason", TRUNCATED)
+    def cut_short(self) -> Array:
+        """How many of each variant's replies were truncated."""
+        cut = self.sheet.variant[self.sheet.marked("stop_reason", TRUNCATED)]
+        return np.bincount(cut, minlength=len(self.sheet.names))
 
     @cached_property
     def applies(self) -> Array:
@@ -94,14 +96,15 @@ class Scores:
         either = self.applies[others] | self.applies[base]
         return np.asarray(either & (self.repeats[others] > 0) if self.sheet.plan else either)
 
-    def extremes(self, doubted: Array | None = None) -> tuple[Array, Array]:
-        """`by_case` with every missing or `doubted` score at its least, and at its most."""
-        open_ = self.missing if doubted is None else self.missing | doubted
-        low, high = (
-            np.nan_to_num(self.averaged(np.where(open_, end, self.rows)), nan=end)
-            for end in self.scale
-        )
-        return low, high
+    def extremes(self, truncated: bool = False) -> list[Array]:
+        """`by_case` with every missing, and truncated, score at its least and at its most."""
+        if truncated not in self._extremes:
+            doubted = self.missing | (truncated and self.sheet.marked("stop_reason", TRUNCATED))
+            self._extremes[truncated] = [
+                np.nan_to_num(self.averaged(np.where(doubted, end, self.rows)), nan=end)
+                for end in self.scale
+            ]
+        return self._extremes[truncated]
 
     def span(self, a: Array, b: Array) -> Array:
         """What pads a test of these scores: the range over the cases that both have."""
@@ -117,10 +120,10 @@ class Scores:
         return padded_t(b - a, self.span(a, b), None if groups is None else groups[cases])
 
     def pushed(
-        self, base: Any, others: Any, up: bool, doubted: Array | None = None
+        self, base: Any, others: Any, up: bool, truncated: bool = False
     ) -> tuple[Array, Array]:
         """The two sides, with gaps filled so as to move each difference as far up, or down."""
-        low, high = self.extremes(doubted)
+        low, high = self.extremes(truncated)
         a, b = (low[base], high[others]) if up else (high[base], low[others])
         return a, np.where(self.owed(base, others), b, np.nan)
 
@@ -137,16 +140,18 @@ class Scores:
         square = np.maximum(square, span**2 / (test.n + 2))
         return Noise(float(square.mean()), bool(single), float(span.max()))
 
+    @cached_property
+    def _missing_counts(self) -> Array:
+        kinds = self.missing & self.failed, self.missing & ~self.failed
+        return np.array([self.sheet.total(rows).sum(axis=1) for rows in kinds])
+
     def gaps(self, variants: list[int]) -> str:
         """What is missing of the first of these variants and of each other, in words."""
         sheet, said = self.sheet, []
         owed = self.owed(variants[0], variants)
         owed[0] = owed.any(axis=0)
         unscored = owed & ~self.applies[variants]
-        failed, others = (
-            np.bincount(sheet.variant[rows], minlength=len(sheet.names))[variants]
-            for rows in (self.missing & sheet.failed, self.missing & ~sheet.failed)
-        )
+        failed, others = self._missing_counts[:, variants]
         for variant, *counts in zip(variants, failed, others, unscored.sum(axis=1), strict=True):
             nouns = "failed call", "missing score", "absent case"
             if parts := [plural(n, noun) for n, noun in zip(counts, nouns, strict=True) if n]:
@@ -159,7 +164,7 @@ class Scores:
         notes = list(self.sheet.notes)
         if not self.complete and (gaps := self.gaps(variants)):
             worst = "" if self.usage else "Failed calls count as the worst score; "
-            rule = f"{worst}other gaps" if worst and self.sheet.failed.any() else "Gaps"
+            rule = f"{worst}other gaps" if worst and self.failed.any() else "Gaps"
             notes.append(f"{gaps}. {rule} are left out, with the other side of each pair.")
         if self.sheet.groups is not None:
             count = len(np.unique(self.sheet.groups))
@@ -183,9 +188,12 @@ def pairs(sheet: Sheet, baseline: Any) -> tuple[int, list[int]]:
 
 def paired(scores: Scores, base: int, others: list[int]) -> list[int]:
     """The challengers that share a scored case with the baseline; an error if none does."""
-    sheet, known = scores.sheet, ~np.isnan(scores.by_case)
+    sheet = scores.sheet
     if not others:
         raise PromptlabError(f"Only {sheet.names[base]!r} is in {sheet.place}. Add a challenger.")
+    if scores.complete:
+        return others
+    known = ~np.isnan(scores.by_case) & ~scores.blank.all()
     kept = [n for n, any_ in zip(others, (known[others] & known[base]).any(1), strict=True) if any_]
     if not kept:
         raise PromptlabError(

@@ -1,8 +1,9 @@
 """The one way into every analysis: results, a long table or a wide one, by variant and case."""
 
-from collections.abc import Sequence
+import re
+from collections.abc import Mapping, Sequence
 from contextlib import suppress
-from functools import cached_property
+from functools import cached_property, reduce
 from typing import Any
 
 import numpy as np
@@ -20,6 +21,8 @@ from promptlab.values.template import as_text
 USAGE = ("latency_ms", "cost_usd", "input_tokens", "output_tokens")
 RATES = ("failure_rate", "truncation_rate", "refusal_rate")
 MAX_CELLS = 50_000_000
+MAX_SLICES = 1000
+_NO_ERROR = re.compile(r"(?i)false|0|no|none|null|nan|n/?a|ok|-")
 _IDS = ("case_id", "id", "item_id")
 
 
@@ -28,7 +31,8 @@ class Sheet:
 
     Args:
         data: `Results`, a table or its file, or a list of `Results` or DataFrames to stack.
-        variants: The columns of a wide table, or the variants to keep of a long one.
+        variants: The columns of a wide table, or the variants to keep of a long one. As a dict,
+            it gives each one's level of each factor.
         group: The column that marks related cases; by default `group`.
         factors: Columns that describe the variants, and can stand in for `variant`.
 
@@ -41,7 +45,7 @@ class Sheet:
     def __init__(
         self,
         data: Any,
-        variants: Sequence[str] | None = None,
+        variants: Any = None,
         group: str | None = None,
         factors: Sequence[str] = (),
     ) -> None:
@@ -56,6 +60,7 @@ class Sheet:
         self.lower_is_better = {*USAGE, *RATES, *(m for run in runs for m in run.lower_is_better)}
         self.metrics = list(dict.fromkeys(metric for run in runs for metric in run.metrics))
         self.factors = list(dict.fromkeys(factor for run in runs for factor in run.factors))
+        levels = variants if isinstance(variants, Mapping) else {}
         variants = [variants] if isinstance(variants, str) else list(variants or ())
         frame = self.results.rows if self.results else _stacked(parts, [*variants, *factors])
         self.place = frame.attrs.get("place", "the results" if runs else "the table")
@@ -63,10 +68,11 @@ class Sheet:
             raise PromptlabError(f"There are no rows in {self.place}.")
         self.wide = bool(variants) and not find(frame.columns, "variant")
         if self.wide:
-            frame = _melted(frame, variants)
+            frame = _melted(frame, variants, levels)
+            self.factors = list(dict.fromkeys(name for each in levels.values() for name in each))
         elif factors and not find(frame.columns, "variant"):
             parts = [frame[need(frame, name)].astype(str).fillna("") for name in factors]
-            frame = frame.assign(variant=parts[0].str.cat(parts[1:] or parts[0], sep=" / "))
+            frame = frame.assign(variant=reduce(lambda a, b: a + " / " + b, parts))
         elif not find(frame.columns, "variant"):
             raise PromptlabError(
                 f"There is no column 'variant' in {self.place}, only {listed(frame.columns)}. "
@@ -144,29 +150,51 @@ class Sheet:
         """The sum of the rows' values, or their count, by variant and case."""
         return np.bincount(self.cell, values, self.shape[0] * self.shape[1]).reshape(self.shape)
 
+    @cached_property
+    def rows_of(self) -> list[Array]:
+        """The positions of each variant's rows."""
+        order = np.argsort(self.variant, kind="stable")
+        return np.split(order, np.bincount(self.variant).cumsum()[:-1])
+
     def marked(self, name: str, value: str | None = None) -> Array:
-        """Which rows have this value in a column, or with no value, anything at all."""
+        """Which rows have this value in a column, or with no value, a complaint of any kind."""
         if (column := find(self.frame.columns, name)) is None or not self.frame[column].count():
             return np.zeros(len(self.frame), bool)
         codes, found = labels(self.frame[column])
-        hits = [x == value if value else x.lower() not in ("false", "0") for x in found]
+        hits = [x == value if value else not _NO_ERROR.fullmatch(x) for x in found]
+        if not value and any(re.fullmatch(r"-?\d+[.,]\d+", x) for x in found):
+            hits = [False] * len(found)  # a measured error, not a failure
         return np.asarray(np.array([*hits, False])[codes])
+
+    @cached_property
+    def errors(self) -> Array:
+        """The rows that have no reply."""
+        return self.marked("error")
 
     @cached_property
     def failed(self) -> Array:
         """The rows whose call was made and failed."""
-        errors = self.marked("error")
-        return errors & ~self.marked("stop_reason", NOT_RUN) if errors.any() else errors
+        return self.errors & (self.errors.any() and ~self.marked("stop_reason", NOT_RUN))
 
     @cached_property
     def groups(self) -> Array | None:
         """Each case's cluster, or None if all stand alone. Copies of one case are a cluster."""
         links = []
         for column in filter(None, (self._group, find(self.frame.columns, "case_hash"))):
-            own = self.first(labels(self.frame[column])[0]) if self.frame[column].count() else None
-            if own is not None and np.bincount(own + 1)[1:].max(initial=0) > 1:
+            if not self.frame[column].count():
+                continue
+            # A run gives every row of a case the same labels, so one row of each will do.
+            rows = self.first(np.arange(len(self.case))) if self.results else slice(None)
+            codes = labels(self.frame[column].iloc[rows])[0]
+            own = codes if self.results else self.first(codes)
+            if not self.results and codes.max() > 0 and self._of_variant(codes):
+                continue  # "control" and "treatment", not groups of cases
+            if np.bincount(own + 1)[1:].max(initial=0) > 1:
                 links.append(own)
         return clusters(links) if links else None
+
+    def _of_variant(self, codes: Array) -> bool:
+        return bool((codes == codes[self.first_rows][self.variant]).all())
 
     def slices(self, by: str) -> dict[str, Array]:
         """The cases at each value of a column, or of the cases' own `expected` or input."""
@@ -185,13 +213,19 @@ class Sheet:
                     f"{by} differs between the rows of case {self.ids[self.case[differs][0]]!r}. "
                     "Slice by something that belongs to the case, such as a tag."
                 )
+        if len(names) > MAX_SLICES:
+            raise PromptlabError(f"{by} has {len(names):,} values; the limit is {MAX_SLICES:,}.")
         groups = pd.Series(own).groupby(own).indices
         return {[*names, "(blank)"][code]: np.asarray(groups[code]) for code in np.unique(own)}
 
     def metric(self, name: str | None) -> str:
         """The column that a metric's name stands for; by default, the first."""
         if self.wide:
-            return name if name and not find(self.frame.columns, name) else "score"
+            self.wide = False  # the first name asked for is what the table's cells are called
+            if name and not self.has(name):
+                self.frame = self.frame.rename(columns={"score": name})
+                return name
+            return "score"
         if name is not None:
             if found := find([*RATES, *self.frame.columns], name):
                 return found
@@ -205,21 +239,19 @@ class Sheet:
 
     def _first_numeric(self) -> str | None:
         """The first column of numbers, passing over those that only describe a variant or case."""
-        skipped = {*COLUMNS, *_IDS, "expected", "unnamed:_0", "column_1", fold(self._group)}
-        skipped |= set(map(fold, self._described))
-        names = [c for c in self.frame if fold(c) not in skipped and self.frame[c].count()]
-        names = [name for name in names if _numeric(self.frame[name])]
-        if self.has("variant_hash"):  # the rows of a run, where factors and tags are not floats
-            return next((n for n in names if self.frame[n].dtype == float), None) or next(
-                (name for name in names if self._varies(name)), None
-            )
-        varying = (name for name in names if len(names) == 1 or self._varies(name))
-        return next(varying, names[-1] if names else None)
-
-    def _varies(self, column: str) -> bool:
-        codes = pd.factorize(self.frame[column])[0]
-        by_variant = codes[self.first_rows][self.variant]
-        return bool((codes != by_variant).any() and (codes != self.first(codes)[self.case]).any())
+        skipped = {*COLUMNS, *_IDS, "expected", "unnamed:_0", "column_1"}
+        skipped |= set(map(fold, [self._group, *self.factors, *self._described]))
+        names = [c for c in self.frame if fold(c) not in skipped and _numeric(self.frame[c])]
+        if self.has("variant_hash"):  # the rows of a run, whose factors are text
+            names = [name for name in names if self.frame[name].dtype == float] or names
+        for name in names[:-1]:
+            codes = pd.factorize(self.frame[name])[0]
+            if (codes == self.first(codes)[self.case]).all():  # a tag, or scores that all tie
+                if numbers(self.frame, name).dropna().between(0, 1).all():
+                    return name
+            elif not self._of_variant(codes):
+                return name
+        return names[-1] if names else None
 
     def has(self, column: str) -> bool:
         """Whether the rows have this column."""
@@ -227,13 +259,13 @@ class Sheet:
 
     def values(self, metric: str) -> Array:
         """A metric's value on each row, NaN where there is none."""
-        if self.has(metric) or (self.wide and metric not in (*USAGE, *RATES)):
-            return numbers(self.frame, find(self.frame.columns, metric) or "score").to_numpy()
+        if column := find(self.frame.columns, metric):
+            return numbers(self.frame, column).to_numpy()
         if metric == "failure_rate" and self.has("error"):
             return np.where(self.marked("stop_reason", NOT_RUN), np.nan, self.failed)
         if metric in RATES[1:] and self.has("stop_reason"):
             stopped = self.marked("stop_reason", TRUNCATED if metric == RATES[1] else REFUSED)
-            return np.where(self.marked("error"), np.nan, stopped)
+            return np.where(self.errors, np.nan, stopped)
         return np.full(len(self.frame), np.nan)
 
 
@@ -273,7 +305,7 @@ def plural(count: Any, noun: str) -> str:
 def _numeric(column: "pd.Series[Any]") -> bool:
     """Whether a column is meant to hold numbers. One mistyped cell must not make it text."""
     if pd.api.types.is_numeric_dtype(column):
-        return True
+        return bool(column.count())
     for cell in column.dropna().head(200).astype(str).unique()[:4]:
         with suppress(PromptlabError):
             if numbers(pd.DataFrame({"cell": [cell]}), "cell").count():
@@ -303,11 +335,13 @@ def _stacked(parts: list[Any], expect: list[str]) -> pd.DataFrame:
     return frame
 
 
-def _melted(frame: pd.DataFrame, variants: list[str]) -> pd.DataFrame:
+def _melted(frame: pd.DataFrame, variants: list[str], levels: Mapping[str, Any]) -> pd.DataFrame:
     columns = list(dict.fromkeys(need(frame, str(name)) for name in variants))
     scores = np.concatenate([numbers(frame, column).to_numpy() for column in columns])
     rest = frame.drop(columns=[*columns, *filter(None, [find(frame.columns, "score")])])
     if not find(rest.columns, *_IDS):
         rest = rest.assign(case_id=np.arange(1, len(frame) + 1))
     long = rest.iloc[np.tile(np.arange(len(frame)), len(columns))]
-    return long.assign(variant=np.repeat(np.array(columns, object), len(frame)), score=scores)
+    described = pd.DataFrame(list(levels.values()), dtype=object).assign(variant=columns)
+    repeated = {name: np.repeat(described[name].to_numpy(), len(frame)) for name in described}
+    return long.assign(**repeated, score=scores)

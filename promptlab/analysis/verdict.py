@@ -7,6 +7,7 @@ from typing import TYPE_CHECKING, Any
 import pandas as pd
 
 from promptlab.analysis.compare import FORMATS, forest_of
+from promptlab.analysis.findings import INCONCLUSIVE, PROMOTE, REJECT
 from promptlab.analysis.guardrails import Check
 from promptlab.display import Block, Heading, Shown, Table
 from promptlab.errors import PromptlabError
@@ -16,7 +17,6 @@ from promptlab.values.gate import Gate
 if TYPE_CHECKING:
     from promptlab.display.plots import Plot
 
-PROMOTE, REJECT, INCONCLUSIVE = "promote", "reject", "inconclusive"
 FIGURES = ("n", "mean", "baseline_mean", "diff", "low", "high", "p_adjusted")
 
 

@@ -135,7 +135,13 @@ def race(
             "reached": {name: row["look"] for name, row in standings.rows.items()},
             "standings": {name: row["standing"] for name, row in standings.rows.items()},
         }  # fmt: skip
-        notes = _notes(plan, scores, standings, winner, len(order), tried)
+        notes = [_summary(scores.metric, standings, winner, len(order))]
+        if tried.count > len(names):
+            notes.append(f"The bar allows for {tried.count:,} tries on these cases in all.")
+        if not winner and scores.missing.any():
+            notes.append("Missing scores count against a win. Run again to retry them.")
+        if not winner or needed > 1.02 * len(order):
+            notes += _power_left(plan, scores, needed > 1.02 * len(order))
         return runner.finish(plan=record, winner=winner, notes=notes)
 
 
@@ -174,30 +180,28 @@ def _judge(
     return None if won is None else names[won]
 
 
-def _notes(
-    plan: Plan, scores: Scores, standings: _Standings, winner: str | None, cases: int,
-    tried: tries.Tries,
-) -> list[str]:  # fmt: skip
-    table, everyone = standings.to_frame(), list(range(len(scores.by_case)))
-    seen, rivals = table["cases"].max(), len(table)
-    ends = ", ".join(f"{n} {end}" for end, n in table["standing"].value_counts().items())
+def _summary(metric: str, standings: _Standings, winner: str | None, cases: int) -> str:
+    table = standings.to_frame()
+    seen, ends = table["cases"].max(), table["standing"].value_counts().items()
     found = f"{winner} won" if winner else "No challenger was shown to be better"
-    notes = [
-        f"{found} on {scores.metric} after {plural(seen, 'case')} ({ends}), with "
-        f"{(table['cases'].sum() + seen) / (rivals + 1) / cases:.0%} of the calls of a full run. "
-        "Means here rest on different numbers of cases; compare and decide allow for that."
-    ]
-    noise = scores.noise(0, everyone[1:])
+    return (
+        f"{found} on {metric} after {plural(seen, 'case')} "
+        f"({', '.join(f'{n} {end}' for end, n in ends)}), with "
+        f"{(table['cases'].sum() + seen) / (len(table) + 1) / cases:.0%} of the calls of a full "
+        "run. Means here rest on different numbers of cases; compare and decide allow for that."
+    )
+
+
+def _power_left(plan: Plan, scores: Scores, short: bool) -> list[str]:
+    """A note if there were too few cases for the plan, or for the noise that was met."""
+    noise = scores.noise(0, list(range(1, len(scores.by_case))))
     left = noise.power(int(plan.looks[-1] / INFLATION) + 1, plan.gain, plan.alpha)
-    if left < plan.power - 0.05:
-        more = "Add cases" if plan.looks[-1] == cases else "Pass a higher discordance"
-        needed = cap(noise, plan.gain, plan.power, plan.alpha)
-        notes.append(
-            f"The race is valid, but with {plural(plan.looks[-1], 'case')} its power for a gain of "
-            f"{plan.gain:g} is about {left:.0%}. {more}: {plan.power:.0%} takes about {needed:,}."
-        )
-    if tried.count > rivals:
-        notes.append(f"The bar allows for {tried.count:,} tries on these cases, earlier ones too.")
-    if not winner and scores.missing.any():
-        notes.append("Missing scores count against a win. Run again to retry them.")
-    return notes
+    said = (
+        f"The race is valid, and with {plural(plan.looks[-1], 'case')} its power for a gain of "
+        f"{plan.gain:g} is about {left:.0%}."
+    )
+    if left > plan.power - 0.05:
+        return [said] * short
+    needed = cap(noise, plan.gain, plan.power, plan.alpha)
+    remedy = "Add cases" if short else "Pass a higher discordance"
+    return [f"{said} {remedy}: {plan.power:.0%} takes about {needed:,}."]

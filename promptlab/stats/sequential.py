@@ -96,6 +96,20 @@ class Plan:
             standing[leader] = "won"
         return standing.tolist(), leader if won else None
 
+    def replay(self, scores: Array, span: float = 1.0) -> tuple[int | None, int]:
+        """The winner's row and the calls made, had a race met these complete scores in order."""
+        racing, calls, seen = list(range(1, len(scores))), 0, 0
+        for look, size in enumerate(self.looks):
+            calls, seen = calls + (len(racing) + 1) * (size - seen), size
+            known = scores[[0, *racing], :size]
+            standings, won = self.judge(look, known, known[1:] - known[0], span)
+            if won is not None:
+                return racing[won], calls
+            racing = [row for row, end in zip(racing, standings, strict=True) if end == RACING]
+            if not racing:
+                break
+        return None, calls
+
 
 def cap(noise: Noise, gain: float, power: float, alpha: float) -> int:
     """The cases that a race needs to match the power of a fixed design."""
