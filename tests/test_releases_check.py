@@ -133,6 +133,15 @@ def test_a_change_that_promotes_itself_is_still_held_to_the_old_production(first
     assert check(since="main").exit_code == 0
 
 
+def test_a_rollback_is_no_regression_but_losing_production_is_invalid(first):
+    shipped("good {q}")
+    commit()
+    lab.rollback("qa")
+    assert check(since="main").exit_code == 0
+    first.path.unlink()
+    assert found(check(since="main")) == {("invalid", "stages")}
+
+
 def test_an_edited_package_is_run_against_its_former_self(server):
     server.reply = lambda body: "Paris" if "few" in str(body["system"]) else "Lyon"
     assert shell("new", "geo").returncode == 0

@@ -9,6 +9,7 @@ import pytest
 from release_labs import make_lab, python, rows, shell, shipped, verdict, write
 
 import promptlab as lab
+from promptlab.releases.records import KEYS
 from promptlab.releases.stages import add_evidence, history
 from promptlab.tracking.client import connect
 
@@ -53,6 +54,15 @@ def test_from_verdict_to_production_and_back(first):
     refused(release, "voided")
     refused(lab.export(verdict("good {q}")), "voided")  # the same replies are no new evidence
     assert lab.promote(lab.export(verdict("good {q}", cases=rows(100)))).version == "1.1.0"
+
+
+def test_a_draft_gains_its_verdict_and_its_notes_in_place(first):
+    lab.export(first.replace(prompt="good {q}"), changelog="Ask nicely")
+    release = lab.export(verdict("good {q}"), changelog="Other words", risk="Longer")
+    assert (release.version, release.status, release.changelog) == ("1.1.0", "review", "Ask nicely")
+    assert list(release.record) == [key for key in KEYS if key in release.record]
+    log = Path("prompts/qa/CHANGELOG.md").read_text()
+    assert (log.count("## "), log.count("Risk: Longer"), log.count("+0.500")) == (1, 1, 1)
 
 
 @pytest.mark.parametrize("stage", ["staging", "production"])
@@ -124,8 +134,10 @@ def test_evidence_from_a_changed_corpus_does_not_promote_the_pinned_content(firs
     draft = lab.export(first.replace(prompt="{context} good {q}", retriever=lab.BM25("notes")))
     write(notes, "As it is now.")
     variants = [first, lab.load(draft.ref)]
-    lab.export(lab.decide(lab.run(variants, rows(), [lab.scorers.exact_match], log=False)))
+    with pytest.warns(UserWarning, match="has changed"):
+        results = lab.run(variants, rows(), [lab.scorers.exact_match], log=False)
     write(notes, "As it was.")
+    lab.export(lab.decide(results))
     refused(draft, "corpus")
 
 

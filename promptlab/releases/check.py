@@ -143,6 +143,18 @@ class _Prompt:
             and (each.hash, each.status) not in known
             and each != self.baseline
         ]
+        production = _production(self.current)
+        if production is None and _production(before):
+            message = "It no longer has a production release that loads. Restore or promote one."
+            yield Finding(folder.name, "stages", INVALID, message)
+        moves = production.record["history"] if production else []
+        # Going back usually scores lower, and must not be held up for that.
+        restored = moves and moves[-1].get("action") == "rollback" and production in before
+        if production and restored and production in self.candidates:
+            self.candidates.remove(production)
+            self.baseline = production
+            message = "A rollback restored it, so it is not held to the release that it replaced."
+            yield Finding(production.ref, "rollback", WARNING, message)
         hashes = {each.ref: each.hash for each in before if each.status != SOURCE}
         for each in self.current:
             if hashes.get(each.ref, each.hash) != each.hash:

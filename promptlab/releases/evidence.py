@@ -71,7 +71,7 @@ def summarise(verdict: "Verdict", folder: Folder) -> tuple[Record, Record]:
         "scorers": dict(results.scorers),
         "served_model": served_models(results, verdict.challenger),
         "measured_at": min(rows["served_at"].dropna(), default=None),
-        "corpus_changed": corpus_changed(variant) or None,
+        "corpus_changed": _searched_other(variant) or corpus_changed(variant) or None,
         "run_id": results.run_id,
     }
     board = results.leaderboard().to_frame().set_index("variant").loc[verdict.challenger]
@@ -79,6 +79,15 @@ def summarise(verdict: "Verdict", folder: Folder) -> tuple[Record, Record]:
     means = {name: board[name] for name in (*results.metrics, *_COSTS) if name in board}
     means["failure_rate"] = rows["error"].notna().mean()
     return _known(entry), _known(means)
+
+
+def _searched_other(variant: Variant) -> bool:
+    """Whether a loaded retriever read a changed corpus, which may since have been restored."""
+    corpora = [getattr(each, "corpus", None) for each in (variant.retriever, variant.examples)]
+    try:
+        return any(each and each.pinned and each.pinned != each.hash for each in corpora)
+    except PromptlabError:
+        return True
 
 
 def _known(figures: Record) -> Record:

@@ -16,7 +16,7 @@ from promptlab.releases.folder import Folder, Root
 from promptlab.releases.load import Release, build, measured
 from promptlab.releases.mirror import follow
 from promptlab.releases.package import read_package
-from promptlab.releases.records import FORMAT, KEYS, Record, checked, now
+from promptlab.releases.records import FORMAT, KEYS, Record, amend, checked, now
 from promptlab.releases.secrets import refuse_secrets, texts
 from promptlab.releases.stages import append_evidence
 from promptlab.values.functions import is_unversioned
@@ -70,6 +70,9 @@ def export(
     with folder.locked():
         if release := _with_hash(folder, variant.hash):
             notes.insert(0, f"This content is in {release.path} already.")
+            if unsaid := {k: v for k, v in prose.items() if v and k not in release.record}:
+                amend(release.path, unsaid)
+                release = build(folder, folder.record(release.version))
             if entry:
                 move = {"at": now(), "by": author, "from": "draft", "to": "review"}
                 history = [*release.record["history"], move | {"action": "export"}]
@@ -160,28 +163,25 @@ def _create(
 
 
 def _log_change(release: Release) -> None:
-    """Give the release its entry in CHANGELOG.md, or bring the entry's result up to date."""
+    """Give the release its entry in CHANGELOG.md, or fill in what its entry lacks."""
     path, record = release.folder.path / "CHANGELOG.md", release.record
     old = read_text(path).replace("\r\n", "\n") if path.exists() else "# Changelog\n"
-    result = f"- Measured result: {measured(release.evidence[-1]) if release.evidence else 'none'}"
-    entry = re.search(rf"(?ms)^## \[?v?{re.escape(release.version)}\b.*?(?=^## |\Z)", old)
-    if entry:
-        rest = re.sub(r"(?m)^- Measured result: .*", lambda _: result, entry[0])
-        if release.evidence and result not in rest:
-            rest = f"{rest.rstrip()}\n\n{result}\n\n"
-        start, end = entry.span()
+    facts = {label: record.get(key) for key, label in _PROSE.items()}
+    facts["Measured result"] = measured(release.evidence[-1]) if release.evidence else None
+    facts["Rollback target"] = release.rollback_to
+    if found := re.search(rf"(?ms)^## \[?v?{re.escape(release.version)}\b.*?(?=^## |\Z)", old):
+        entry, (start, end) = found[0].rstrip().split("\n"), found.span()
     else:
-        lines = [
-            f"## {release.version} ({record.get('created_at', date.today())})\n",
-            *(
-                f"- {label}: {' '.join(record.get(key, 'not stated').split())}"
-                for key, label in _PROSE.items()
-            ),
-            result,
-            f"- Rollback target: {release.rollback_to or 'none'}",
-        ]
-        rest = "\n".join(lines) + "\n\n"
+        entry = [f"## {release.version} ({record.get('created_at', date.today())})", ""]
         start = end = first.start() if (first := re.search("(?m)^## ", old)) else len(old)
-    new = f"{old[:start].rstrip()}\n\n{rest}{old[end:]}".strip() + "\n"
+    for label, fact in facts.items():
+        blank = f"- {label}: {'not stated' if label in _PROSE.values() else 'none'}"
+        line = f"- {label}: {' '.join(fact.split())}" if fact else blank
+        at = next((n for n, each in enumerate(entry) if each.startswith(f"- {label}: ")), None)
+        if at is None:
+            entry += [line] if fact or not found else []
+        elif entry[at] == blank or (fact and label == "Measured result"):
+            entry[at] = line
+    new = "\n".join([old[:start].rstrip(), "", *entry, "", old[end:]]).strip() + "\n"
     if new != old:
         write_text(path, new)

@@ -96,10 +96,11 @@ def read_record(path: Path) -> Record:
 def amend(path: Path, changes: Record) -> None:
     """Set some keys of a release file in one step, leaving its other lines and comments alone."""
     text = read_text(path, MAX_YAML_BYTES).replace("\r\n", "\n")
-    wanted = parse_yaml(text, str(path)) | changes
+    wanted, order = parse_yaml(text, str(path)) | changes, list(KEYS)
     for key, value in changes.items():
-        lines = dump_yaml({key: value})
-        if old := re.search(rf"(?m)^{key}:.*(\n+[ -].*)*\n?", text):
+        lines, later = dump_yaml({key: value}), "|".join(order[order.index(key) :])
+        old = re.search(rf"(?m)^{key}:.*(\n+[ -].*)*\n?", text)
+        if old := old or re.search(rf"(?m)^(?=({later}):)", text):
             text = text[: old.start()] + lines + text[old.end() :]
         else:
             text += lines if text.endswith("\n") else f"\n{lines}"
