@@ -8,7 +8,6 @@ from scipy import stats
 from sklearn.metrics import cohen_kappa_score
 
 import promptlab as lab
-from promptlab.analysis.sheet import Sheet
 from promptlab.stats.ppi import agreement, corrected_mean
 
 UNIT = ((0, 1), (0, 1))
@@ -64,6 +63,7 @@ def test_kappas_equal_scikit_learns(levels):
 def test_a_sample_with_no_disagreement_still_leaves_doubt():
     found = lab.calibrate(table(labelled=20, rates=(1, 1)), "human")
     assert (found.to_frame().low < 0.9).all()
+    assert (found.to_frame().high == 1).all()
     assert found.agreement.kappa.isna().all()
     assert found.plot()._repr_png_()
 
@@ -148,10 +148,10 @@ def test_verdicts_that_fail_on_hard_cases_do_not_bias_the_difference():
 
 def test_a_calibration_knows_its_own_scores():
     found = lab.calibrate(table(), "human")
-    found.check(Sheet(table()[::-1]))
+    assert lab.decide(table()[::-1], calibration=found).outcome == "inconclusive"
     for other in (table(seed=1), table()[:-1]):
         with pytest.raises(lab.PromptlabError, match="other results"):
-            found.check(Sheet(other))
+            lab.decide(other, calibration=found)
 
 
 def test_pairwise_labels_from_the_sample_overrule_a_judge_that_likes_length():

@@ -255,6 +255,14 @@ def test_a_judge_that_always_picks_the_first_promotes_nothing():
     assert "favours the answer shown first" in repr(judge.bias(results))
 
 
+def test_a_pairwise_judge_can_run_a_race():
+    variants, cases = [says("short"), says("much longer")], [{"question": n} for n in range(400)]
+    raced = lab.race(variants, cases, [PairwiseJudge(longer)], gain=0.1, log=False)
+    assert raced.winner == "much longer"
+    with pytest.raises(lab.PromptlabError, match="race"):
+        lab.calibrate(raced, lab.label(raced))
+
+
 def test_equal_answers_tie_unasked_and_a_missing_baseline_is_an_error():
     assert judged(PairwiseJudge(print), text="same", baseline="same").value == {"win_rate": 0.5}
     assert isinstance(judged(PairwiseJudge(print), baseline=None), lab.PromptlabError)

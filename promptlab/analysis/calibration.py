@@ -166,13 +166,16 @@ class Calibration(Shown):
         ranges = [_range(pooled[column].dropna().to_numpy()) for column in ("label", "judge")]
         if len(names) > 1:
             ranges = [(low - high, high - low) for low, high in ranges]
-        return corrected_mean(
+        found = corrected_mean(
             cases.label.to_numpy(),
             cases.judge.to_numpy(),
             (ranges[0], ranges[1]),
             alpha=alpha,
             groups=cases.group.to_numpy() if cases.group.count() else None,
         )
+        if ranges == [(0, 1), (0, 1)]:  # a share
+            return Corrected(*(min(max(value, 0.0), 1.0) for value in found))
+        return found
 
 
 def calibrate(results: Any, labels: Any, metric: str | None = None) -> Calibration:

@@ -55,6 +55,8 @@ class Judge(Scorer):
     ) -> None:
         if not isinstance(repeats, int) or repeats < 1:
             raise PromptlabError(f"repeats={repeats!r} should be a whole number, 1 or more.")
+        if isinstance(model, Variant):
+            raise PromptlabError("A judge takes a model, not a variant. Pass variant.model.")
         task = [f"The application's task: {asked.task}"] if asked.task else []
         form = f"Reply with JSON alone, each reason brief and before its verdict: {_form(schema)}"
         system = "\n\n".join([_GROUND_RULES, *task, instruction, form])
