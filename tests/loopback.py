@@ -2,7 +2,9 @@
 
 import asyncio
 import json
+import random
 import threading
+import time
 from datetime import UTC, datetime
 
 from aiohttp import web
@@ -148,3 +150,45 @@ class Server:
                 result = {"type": "errored", "error": error}
             lines.append(json.dumps({"custom_id": item["custom_id"], "result": result}))
         return web.Response(text="\n".join(lines) + "\n", content_type="application/binary")
+
+
+def flaky(seed, share=0.2):
+    """A `reply` that echoes, but mixes six kinds of fault into a share of its answers."""
+    rng = random.Random(seed)
+
+    async def reply(body):
+        if rng.random() >= share:
+            return last_text(body)
+        fault = rng.choice([429, 529, 500, "hang", "drop", "broken"])
+        if fault == "hang":
+            await asyncio.sleep(60)
+        if fault == "broken":
+            return web.Response(text='{"content": [{"ty', content_type="application/json")
+        return failure(fault) if isinstance(fault, int) else None
+
+    return reply
+
+
+class RateLimited:
+    """A `reply` behind a token bucket that holds `burst` seconds' worth of requests."""
+
+    def __init__(self, per_second, *, headers=True, burst=1.0, latency=0.02):
+        self.rate, self.headers, self.latency = per_second, headers, latency
+        self.level = self.size = per_second * burst
+        self.last, self.served, self.refused = time.monotonic(), [], 0
+
+    async def __call__(self, body):
+        now = time.monotonic()
+        self.level, self.last = min(self.size, self.level + (now - self.last) * self.rate), now
+        if self.level < 1:
+            self.refused += 1
+            return failure(429, headers={"retry-after": "1"})
+        self.level -= 1
+        self.served.append(now)
+        headers = {
+            "anthropic-ratelimit-requests-limit": str(self.rate * 60),
+            "anthropic-ratelimit-requests-remaining": str(int(self.level)),
+        }
+        await asyncio.sleep(self.latency)
+        reply = message(body, last_text(body))
+        return web.json_response(reply, headers=headers if self.headers else None)

@@ -6,7 +6,7 @@ import traceback
 
 from typer import Typer
 
-from promptlab.cli import experiments, lab, online, releases
+from promptlab.cli import demo, experiments, lab, online, releases
 from promptlab.errors import PromptlabError
 
 FAILED = 2
@@ -21,7 +21,7 @@ app = Typer(
 for _command in (
     lab.init, lab.new, releases.list_, releases.show, releases.diff, experiments.run,
     experiments.compare, experiments.check, releases.export, releases.promote, releases.rollback,
-    online.ab, online.watch, online.prune, lab.ui,
+    online.ab, online.watch, online.prune, lab.ui, demo.demo,
 ):  # fmt: skip
     app.command(_command.__name__.rstrip("_"))(_command)
 

@@ -38,6 +38,12 @@ _SCHEMA = """\
 
 def init(folder: Annotated[Path, Argument(help="Where to put it.")] = Path()) -> None:
     """Make a lab, with the template notebooks and example prompts."""
+    copy_templates(folder)
+    print("Start there with: jupyter lab notebooks")
+
+
+def copy_templates(folder: Path) -> None:
+    """Copy the notebooks and prompts that a folder does not have yet."""
     from promptlab.files.text import explained
 
     package = Path(__file__).parents[1]
@@ -58,7 +64,6 @@ def init(folder: Annotated[Path, Argument(help="Where to put it.")] = Path()) ->
     print(f"Added {len(items) - kept} notebooks and prompts to {folder.resolve()}.")
     if kept:
         print(f"Left {kept} that were there already as they are.")
-    print("Start there with: jupyter lab notebooks")
 
 
 def new(

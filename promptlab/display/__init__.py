@@ -1,5 +1,25 @@
 """How every result shows itself: in a notebook, in a terminal and in a saved file."""
 
-from promptlab.display.shown import Block, Heading, Shown, Table, Verbatim, dollars, inert, number
+from promptlab.display.shown import (
+    Block,
+    Heading,
+    Shown,
+    Table,
+    Verbatim,
+    counted,
+    dollars,
+    inert,
+    number,
+)
 
-__all__ = ["Block", "Heading", "Shown", "Table", "Verbatim", "dollars", "inert", "number"]
+__all__ = [
+    "Block",
+    "Heading",
+    "Shown",
+    "Table",
+    "Verbatim",
+    "counted",
+    "dollars",
+    "inert",
+    "number",
+]

@@ -99,7 +99,7 @@ class Dispatch:
                 async with self._turn:  # first come, first served keeps the variants level
                     if not await budget.wait_to_hold(worst, self._settled):
                         return OVER_BUDGET
-            started = await pacer.start()
+            ticket = await pacer.start()
             try:
                 if self._fatal:
                     return None
@@ -111,7 +111,7 @@ class Dispatch:
                 backoff = 0.25 * 2**attempt * random.uniform(0.75, 1.25)
                 wait = min(MAX_WAIT, backoff if error.wait is None else error.wait)
                 if error.busy:
-                    pacer.refused(started, wait)
+                    pacer.refused(ticket, wait)
             else:
                 self._failures[model] = 0
                 if reply.error is None:

@@ -38,13 +38,6 @@ class Hosted(Model):
 
     def __init__(self, name: str, endpoint: str | None = None) -> None:
         super().__init__(name)
-        if endpoint is not None:
-            url = urlsplit(endpoint)
-            if url.scheme not in ("http", "https") or "@" in url.netloc or url.query:
-                raise PromptlabError(
-                    f"The endpoint of {name} should be a plain http or https URL, with no password "
-                    "or query. Put its key in the environment: PROMPTLAB_KEYS='URL=KEY'."
-                )
         home = (self._setting("BASE_URL") or self.default_url).rstrip("/")
         self.url = (endpoint or home).rstrip("/")
         self.at_home = self.url == home
@@ -144,10 +137,13 @@ class Hosted(Model):
         except TimeoutError:
             raise PassingError(f"no reply within {timeout:g} s", billable=True) from None
         except Exception as error:  # a dropped connection, or a body that is not a whole reply
-            cause = error.__cause__ or error
-            reached = not type(cause).__name__.startswith("Connect")
+            from aiohttp import ClientConnectorError
+
+            cause: BaseException = error
+            while cause.__cause__ and not isinstance(cause, ClientConnectorError):
+                cause = cause.__cause__
             said = self.scrubbed(f"{type(cause).__name__}: {cause}")
-            raise PassingError(said, billable=reached) from None
+            raise PassingError(said, billable=not isinstance(cause, ClientConnectorError)) from None
 
     async def post(self, client: Any, request: Request) -> tuple[Any, Mapping[str, str]]:
         """Send a request. The SDK's untyped `post` takes a third less CPU than its `create`."""

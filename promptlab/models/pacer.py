@@ -22,32 +22,40 @@ class Pacer:
 
     def __init__(self, header: str, concurrency: int | None, share: float) -> None:
         self._header, self._share = header, share
-        self._most = concurrency or MAX_CONCURRENCY
-        self._window = float(concurrency or 4)
-        self._opened = self._epoch = self._next = self._paused = time.monotonic()
-        self._least = concurrency or 16
-        self._flying = 0
         self._turn, self._landed = asyncio.Lock(), asyncio.Event()
-        self.steady, self._burst = math.inf, 0.0  # from headers, in calls
-        self._input = self._output = 0.0  # tokens in a typical call
-        self._pace, self._gain, self._noise, self._cuts = math.inf, 0.0, 0.0, 0  # from refusals
-        self._served = self._refused = 0
-        self._recent = deque[bool](maxlen=6)
-        self._wall = -math.inf
+        self._opened = self._epoch = self._next = self._paused = time.monotonic()
+        self._flying = self._tickets = 0
 
-    async def start(self) -> float:
-        """Wait for a turn, and give the time at which the call starts."""
+        self._window, self._least = float(concurrency or 4), concurrency or 16
+        self._most = concurrency or MAX_CONCURRENCY
+
+        self._steady, self._burst = math.inf, 0.0  # calls a second, and calls
+        self._input = self._output = 0.0  # tokens in a typical call
+
+        self._pace, self._gain = math.inf, 0.0  # calls a second, and its growth at each review
+        self._noise = 0.0  # the share of calls that is refused at any pace
+        self._sent = self._refused = self._cuts = 0  # since the last review
+        self._accepted = self._wall = 0  # since the last wall, and its ticket
+        self._recent = deque[int](maxlen=4)
+
+    async def start(self) -> int:
+        """Wait for a turn, and give the call's ticket number."""
         async with self._turn:
             while self._flying >= self._window:
                 self._landed.clear()
                 await self._landed.wait()
             while (wait := max(self._next, self._paused) - (now := time.monotonic())) > 0:
                 await asyncio.sleep(wait)
+            if now - max(self._epoch, self._paused) >= 1 and self._sent - self._refused >= 10:
+                self._review(now)
             self._burst -= 1
-            rate = self._pace if self._burst >= 1 else min(self._pace, self.steady)
+            rate = self._pace if self._burst >= 1 else min(self._pace, self._steady)
             self._next = max(self._next, now - 0.02) + min(1 / rate, MAX_WAIT)
             self._flying += 1
-            return now
+            self._sent += 1
+            self._accepted += 1
+            self._tickets += 1
+            return self._tickets
 
     def end(self) -> None:
         """A call is no longer in flight, however it went."""
@@ -56,46 +64,51 @@ class Pacer:
 
     def served(self, reply: Reply, headers: Mapping[str, str]) -> None:
         """Learn from a call that was answered."""
-        now = time.monotonic()
-        self._window = min(self._most, self._window + 1, self._least + 8 * (now - self._opened))
-        self._served += 1
-        self._recent.append(False)
+        opened = self._least + 8 * (time.monotonic() - self._opened)
+        self._window = min(self._most, self._window + 1, opened)
         if self._header.format(kind="requests", figure="limit") in headers:
             self._read_limits(reply, headers)
-        if now - self._epoch >= 1 and self._served >= 10:
-            self._review(now)
 
-    def refused(self, started: float, wait: float) -> None:
+    def refused(self, ticket: int, wait: float) -> None:
         """Learn from a call that was turned away and told to wait."""
-        if started <= self._wall:
+        if ticket <= self._wall:
             return  # it left before the last slowdown, so it says nothing new
         self._refused += 1
-        self._recent.append(True)
-        if sum(self._recent) >= 5:
-            # Between two such walls the service's allowance ran from empty to empty, so what it
-            # served in that time is its rate.
+        self._recent.append(ticket)
+        self._accepted -= 1
+        if (
+            len(self._recent) == 4
+            and max(self._recent) - min(self._recent) <= 4
+            and not self._noise
+        ):
+            # A wall of refusals. From one wall to the next the service's allowance ran from empty
+            # to empty, so what it accepted in that time is its rate.
             now = time.monotonic()
-            if self._served:
-                self._pace, self._gain = self._served / (now - self._epoch), 0.01
-            self._wall = self._opened = self._epoch = now
-            self._paused, self._window, self._least = now + wait, 2, 2
-            self._served = self._refused = 0
+            accepted = self._accepted - (self._tickets - max(self._recent))
+            if accepted > 0:
+                self._pace, self._gain = 0.98 * accepted / (now - self._opened), 0.01
+            self._opened = self._epoch = now
+            self._paused, self._wall = now + wait, self._tickets
+            self._window = self._least = max(2, self._flying // 2)
+            self._sent = self._refused = self._accepted = 0
             self._burst = 0
             self._recent.clear()
 
     def _review(self, now: float) -> None:
-        refused = self._refused / (self._served + self._refused)
+        """Speed up after a second with no refusals, and slow down after one with some."""
+        refused = self._refused / self._sent
         if refused <= 0.02 + 2 * self._noise:
             if refused <= 2 * self._noise:
-                self._gain = min(0.5, 1.6 * self._gain)
+                self._gain = min(0.25, 1.15 * self._gain)
                 self._pace *= 1 + self._gain
             self._cuts = 0
-        elif self._cuts >= 2 and refused < 0.35:  # slowing down did not help: it is not our doing
+        elif self._cuts >= 3 and refused < 0.35:  # slowing down did not help: it is not our doing
             self._noise, self._pace, self._cuts = refused, math.inf, 0
         else:
-            self._pace, self._gain = 0.98 * self._served / (now - self._epoch), 0.005
+            accepted = (self._sent - self._refused) / (now - self._epoch)
+            self._pace, self._gain = (0.97 if self._cuts < 2 else 0.8) * accepted, 0.003
             self._cuts += 1
-        self._epoch, self._served, self._refused = now, 0, 0
+        self._epoch, self._sent, self._refused = now, 0, 0
 
     def _read_limits(self, reply: Reply, headers: Mapping[str, str]) -> None:
         fresh = (reply.input_tokens or 0) - reply.cache_read_tokens
@@ -112,5 +125,5 @@ class Pacer:
             if size > 0 and limit.isdecimal() and int(limit):
                 steady = min(steady, int(limit) / 60 / size)
                 burst = min(burst, int(left) / size if left.isdecimal() else 0)
-        self.steady = 0.99 * steady * self._share
+        self._steady = 0.99 * steady * self._share
         self._burst = burst - self._flying if self._share == 1 else 0

@@ -1,11 +1,12 @@
 """Getting replies: from the cache where it has them, else from each kind of model."""
 
+import json
 from collections import defaultdict
 from collections.abc import Callable, Iterable, Mapping, Sequence
+from hashlib import sha256
 from typing import Any
 
 from promptlab.errors import PromptlabError
-from promptlab.files.text import digest
 from promptlab.models import model_for
 from promptlab.models.base import Call, Model, now
 from promptlab.models.blocking import wait_for
@@ -16,6 +17,7 @@ from promptlab.models.function import Function
 from promptlab.models.hosted import Hosted
 from promptlab.models.prices import stated_rates
 from promptlab.store.cache import Cache
+from promptlab.store.secrets import known_secrets, without
 from promptlab.values.messages import Messages
 from promptlab.values.reply import Reply
 from promptlab.values.variant import Variant
@@ -36,7 +38,7 @@ class Session:
     ) -> None:
         self.budget, self.limits, self.batch = budget, limits, batch
         self.finished, self.concurrency = 0, 1
-        self._cache, self._fresh = cache, fresh
+        self._cache, self._fresh, self._secrets = cache, fresh, known_secrets()
         self._prices = {name: stated_rates(name, price) for name, price in (prices or {}).items()}
         self._models: dict[tuple[Any, str | None], Model] = {}
         self._checked: dict[int, tuple[Variant, Model]] = {}
@@ -67,7 +69,7 @@ class Session:
             model.stated_rates = self._prices.get(str(variant.model), self._prices.get(model.name))
             if self.budget.cap < float("inf") and not model.rates():
                 raise PromptlabError(
-                    f"budget_usd cannot be held, as the price of {model.name} is unknown. State it: "
+                    f"budget_usd cannot be held: the price of {model.name} is unknown. State it: "
                     f'prices={{"{model.name}": {{"input": 2, "output": 8}}}}, for a million tokens.'
                 )
             if self.batch and not isinstance(model, Claude):
@@ -84,7 +86,9 @@ class Session:
             model = self.model(variant)
             call = Call(model, model.request(variant, messages), None)
             if self._cache and (identity := model.identity):
-                call.key = digest([identity, model.name, call.request, repeat])
+                # Below the top level, order is kept: a schema's order of fields shapes the reply.
+                whole = json.dumps([identity, model.name, sorted(call.request.items()), repeat])
+                call.key = sha256(whole.encode()).hexdigest()
                 call = distinct.setdefault(call.key, call)
             calls.append(call)
         if self._cache and not self._fresh:
@@ -133,6 +137,9 @@ class Session:
                 meanwhile()
 
     def _done(self, call: Call, reply: Reply) -> None:
+        text = reply.error or reply.output or ""
+        if (clean := without(self._secrets, text)) != text:
+            reply = reply._replace(error=clean) if reply.error else reply._replace(output=clean)
         if self._cache and call.key and reply.error is None and not reply.cached:
             self._cache.put(call.key, reply)
         call.reply = reply

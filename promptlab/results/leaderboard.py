@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING
 import numpy as np
 import pandas as pd
 
-from promptlab.display import Block, Heading, Shown, Table, dollars, number
+from promptlab.display import Block, Heading, Shown, Table, counted, dollars, number
 from promptlab.results.failures import constant_answers
 from promptlab.results.results import Results
 from promptlab.values.reply import NOT_RUN, REFUSED, TRUNCATED
@@ -83,12 +83,12 @@ class Leaderboard(Shown):
                 shown[name.replace("_", " ")] = board[name]
         spent = "unknown" if results.spent_usd is None else dollars(results.spent_usd)
         return [
-            Heading(f"{len(results.variants):,} variants on {len(results.cases):,} cases"),
+            Heading(f"{counted(len(board), 'variant')} on {counted(len(results.cases), 'case')}"),
             Table(shown, dict.fromkeys(serving, ",.0f") | {"per 1,000": dollars}),
             *self._troubles(board),
             *constant_answers(results),
             *results.notes,
-            f"{results.calls:,} replies, {results.rows['cached'].sum():,} from the cache. "
+            f"{counted(len(results.rows), 'row')}, {results.rows['cached'].sum():,} from the cache. "
             f"New spending: {spent}."
             + (f" MLflow run {results.run_id}." if results.run_id else ""),
         ]
@@ -107,7 +107,7 @@ class Leaderboard(Shown):
             )
         if unscored := board["unscored"].sum():
             said.append(
-                f"A scorer failed on {unscored:,} replies, which are left out of its mean. "
+                f"A scorer failed on {counted(unscored, 'reply')}, left out of its mean. "
                 f"The commonest error: {rows['score_error'].mode()[0]}"
             )
         if board["truncated"].any():
@@ -137,7 +137,7 @@ def _by_case(results: Results, metric: str) -> "pd.Series[float]":
 
 
 def _interval(results: Results, metric: str) -> pd.DataFrame:
-    """Means of cases, with a t interval over groups after adding two cases at each end of the scale.
+    """Means, with a t interval over groups after adding two cases at each end of the scale.
 
     For pass/fail scores that is close to Agresti and Coull's interval, and it is never of zero
     width.

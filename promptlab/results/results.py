@@ -34,7 +34,7 @@ def typed(columns: Mapping[str, Any], metrics: Collection[str]) -> pd.DataFrame:
 
 def cells(column: "pd.Series[Any]") -> list[Any]:
     """A column's values as plain Python, with None where one is missing."""
-    return list(column.to_numpy(object, na_value=None).tolist())
+    return column.to_numpy(object, na_value=None).tolist()  # type: ignore[call-overload,no-any-return]
 
 
 @dataclass(frozen=True, eq=False, repr=False, kw_only=True)

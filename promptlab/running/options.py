@@ -47,7 +47,7 @@ class Options:
             ("timeout", Real, 0.001, math.inf, "seconds"),
         ):
             value: Any = given.get(name)
-            if value is not None and not (isinstance(value, kind) and least <= value <= most):
+            if value is not None and not (isinstance(value, kind) and least <= given[name] <= most):
                 raise PromptlabError(f"{name}={value!r} should be {wanted}.")
         return cls(**{name: value for name, value in given.items() if value is not None})
 

@@ -36,7 +36,7 @@ def run(
         scorers: Functions `(output, case)`. The first gives the metric that analyses default to.
         repeats: Replies to draw for each case.
         concurrency: The most calls in flight. By default it adapts to the service.
-        budget_usd: A hard cap on new spending, judges included. A run estimated above $10 needs one.
+        budget_usd: A hard cap on new spending, judges included. A run above $10 needs one.
         prices: Dollars for a million tokens, by model, where they are not public:
             `{"my-model": {"input": 2, "output": 8, "cache_read": 0.5}}`.
         rate_share: The share of each model's rate limit to use, leaving the rest to production.

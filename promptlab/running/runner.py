@@ -23,10 +23,12 @@ from promptlab.running.scoring import Scoring
 from promptlab.scorers.base import Answer
 from promptlab.store import tries
 from promptlab.store.root import find_root
+from promptlab.store.secrets import known_secrets, without
 from promptlab.tracking.log import log_results
 from promptlab.values.cases import Case, read_cases
 from promptlab.values.messages import Rendered
 from promptlab.values.reply import Reply
+from promptlab.values.template import as_text
 from promptlab.values.variant import Variant
 
 MAX_CALLS = 2_000_000
@@ -196,14 +198,14 @@ class Runner:
         """The rows so far, by variant, then case, then repeat."""
         rows, metrics = pd.concat(self._frames, ignore_index=True), self._scoring.metrics()
         order = pd.DataFrame({
-            "variant": pd.Index(list(self.variants)).get_indexer(rows["variant"]),
-            "case": pd.Index(list(self._rows)).get_indexer(rows["case_id"]),
+            "variant": pd.Index(list(self.variants)).get_indexer(pd.Index(rows["variant"])),
+            "case": pd.Index(list(self._rows)).get_indexer(pd.Index(rows["case_id"])),
         }).sort_values(["variant", "case"]).index  # fmt: skip
         fixed = [*COLUMNS, *self._factors.values(), *self._tags.values(), *metrics]
         reasons = [name for name in rows if name not in fixed and rows[name].notna().any()]
         budget = self._session.budget
         return Results(
-            rows=rows.take(order).reindex(columns=[*fixed, *reasons]).reset_index(drop=True),
+            rows=rows.loc[order].reindex(columns=[*fixed, *reasons]).reset_index(drop=True),
             variants=self.variants,
             cases=self.cases,
             metrics=tuple(metrics),
@@ -246,9 +248,15 @@ def _named(given: Any) -> dict[str, Variant]:
     variants = (
         list(given) if isinstance(given, Iterable) and not isinstance(given, str) else [given]
     )
+    secrets = known_secrets()
     for variant in variants:
         if not isinstance(variant, Variant):
             raise PromptlabError(f"{variant!r:.60} is not a Variant. Pass a list of variants.")
+        if without(secrets, text := as_text(variant.content)) != text:
+            raise PromptlabError(
+                f"{variant.name or 'A variant'} holds a key from the environment, which would be "
+                "logged and exported with it. Take the key out."
+            )
     counts = Counter(variant.name for variant in variants)
     names = []
     for position, variant in enumerate(variants):

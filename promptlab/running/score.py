@@ -55,7 +55,9 @@ def score(data: Any, scorers: Any, **options: Any) -> Results:
     new = typed({name: [None] * len(answers) for name in metrics} | columns, metrics)
     after = replace(
         before,
-        rows=before.rows.drop(columns=dropped, errors="ignore").assign(**dict(new.items())),  # type: ignore[misc]
+        rows=before.rows.drop(columns=dropped, errors="ignore").assign(
+            **{n: new[n] for n in new.columns}
+        ),
         metrics=(*metrics, *kept),
         lower_is_better=tuple(
             name for name in (*metrics, *kept) if metrics.get(name, name in before.lower_is_better)

@@ -7,6 +7,7 @@ from typing import Any
 
 from promptlab.errors import PromptlabError
 from promptlab.results.results import Results, cells, typed
+from promptlab.store.secrets import known_secrets, without
 from promptlab.values.cases import Case, Cases
 from promptlab.values.variant import Variant
 
@@ -29,7 +30,7 @@ def dump(results: Results, about: dict[str, str]) -> str:
         "cases": {"date": cases.date, "rows": [case.record() for case in cases]},
         "rows": {name: cells(column) for name, column in results.rows.items()},
     }
-    return json.dumps(document, default=str, separators=(",", ":"))
+    return without(known_secrets(), json.dumps(document, default=str, separators=(",", ":")))
 
 
 def load(text: str, root: Path) -> tuple[Results, dict[str, str]]:
@@ -38,6 +39,7 @@ def load(text: str, root: Path) -> tuple[Results, dict[str, str]]:
     if document["format"] > FORMAT:
         raise PromptlabError("These results were written by a newer promptlab. Upgrade this one.")
     rest: dict[str, Any] = {name: document[name] for name in _PLAIN}
+    rest |= {name: tuple(value) for name, value in rest.items() if isinstance(value, list)}
     cases = [
         Case(row["id"], row["input"], row["expected"], row.get("tags", {}), row.get("group"))
         for row in document["cases"]["rows"]
@@ -55,8 +57,6 @@ def load(text: str, root: Path) -> tuple[Results, dict[str, str]]:
             for name, v in document["variants"].items()
         },
         cases=Cases(cases, document["cases"]["date"]),
-        **{
-            name: tuple(value) if isinstance(value, list) else value for name, value in rest.items()
-        },
+        **rest,
     )
     return results, document["about"]

@@ -19,7 +19,8 @@ def extractor(rule: str | None) -> Callable[[str], str | None]:
     if rule is None:
         return lambda output: output
     if rule.startswith("$."):
-        return lambda output: _field(output, rule[2:].split("."))
+        path = rule[2:].split(".")
+        return lambda output: _field(output, path)
     if re.fullmatch(r"<[\w-]+>", rule):
         rule = f"(?s){rule}((?:(?!{rule}).)*?)</{rule[1:]}"
     try:

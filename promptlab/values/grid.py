@@ -4,7 +4,7 @@ import itertools
 import math
 import re
 from collections.abc import Iterable, Mapping
-from dataclasses import fields
+from dataclasses import fields, replace
 from typing import TYPE_CHECKING, Any
 
 from promptlab.display import Shown
@@ -82,11 +82,11 @@ def _family(
         base_factors = dict(twin.factors)
     if not family and len(cells) > 1:
         raise PromptlabError(f"No level of {', '.join(levels)} changes the base variant.")
-    first = type(base)(
-        **{field.name: getattr(base, field.name) for field in fields(base) if field.init}
-        | {"name": base.name or "baseline", "factors": base_factors}
-    )
-    return Variants([first, *family.values()])
+    variants = [replace(base, name=base.name or "baseline", factors=base_factors), *family.values()]
+    retrieves = any(isinstance(r, Retriever) for v in variants for r in (v.retriever, v.examples))
+    for option in levels.keys() & set(() if retrieves else OPTIONS):
+        raise PromptlabError(f"{option} is an option of a retriever, and no variant has one.")
+    return Variants(variants)
 
 
 def _key(variant: Variant) -> Any:

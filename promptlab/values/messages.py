@@ -107,7 +107,7 @@ class Renderer:
         opening: Messages = []
         for turn, twin in zip(one, other, strict=True):
             if turn != twin:
-                text = os.path.commonprefix([turn["content"], twin["content"]])
+                text = os.path.commonprefix([turn["content"], twin["content"]])  # noqa: RUF071
                 text = text[: text.rfind("\n") + 1]
                 return [*opening, turn | {"content": text}] if text.strip() else opening
             opening.append(turn)

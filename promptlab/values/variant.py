@@ -1,6 +1,7 @@
 """A variant: all that shapes a reply."""
 
 import json
+import re
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import KW_ONLY, dataclass, field, fields
 from functools import cached_property
@@ -83,6 +84,11 @@ class Variant(Shown):
     def __post_init__(self) -> None:
         tidy = {name: _frozen(getattr(self, name), name) for name in ("prompt", *_DATA)}
         tidy["model"] = _with_provider(self.model)
+        if self.endpoint is not None and not re.fullmatch(r"https?://[^\s@?#]+", self.endpoint):
+            raise PromptlabError(
+                "An endpoint is a plain http or https URL, with no password or query. "
+                "Put its key in the environment: PROMPTLAB_KEYS='URL=KEY'."
+            )
         if self.retriever is not None and not isinstance(self.retriever, Retriever):
             tidy["retriever"] = _above("retrieval").from_function(self.retriever)
         if self.examples is not None and not isinstance(self.examples, Retriever):
@@ -124,7 +130,9 @@ class Variant(Shown):
     @cached_property
     def hash(self) -> str:
         """SHA-256 of `content`. Names, versions and stages are outside it."""
-        return digest(self.content)
+        # A model writes fields in the schema's order, so that order is content too.
+        order = _field_order([self.input_schema, self.output_schema, self.tools])
+        return digest([self.content, order] if order else self.content)
 
     @staticmethod
     def arguments(content: Mapping[str, Any], root: Path) -> dict[str, Any]:
@@ -140,7 +148,8 @@ class Variant(Shown):
         kept = {f.name: getattr(self, f.name) for f in fields(Variant)}
         for name in changes.keys() - kept.keys():
             raise unknown("field", name, kept, "a variant")
-        return Variant(**kept | {"name": None, "factors": {}} | changes)
+        kept.update({"name": None, "factors": {}}, **changes)
+        return Variant(**kept)
 
     def render(self, /, **inputs: Any) -> Messages:
         """The messages for these inputs, with retrieval done."""
@@ -170,6 +179,9 @@ class Variant(Shown):
             Verbatim(text if len(text) < 3000 else text[:3000] + "\n…"),
         ]
 
+    def __getstate__(self) -> dict[str, Any]:
+        return {field.name: getattr(self, field.name) for field in fields(self)}
+
     def __eq__(self, other: object) -> bool:
         return isinstance(other, Variant) and self.hash == other.hash
 
@@ -180,6 +192,16 @@ class Variant(Shown):
 def plain(content: Any) -> Any:
     """A copy of frozen content in ordinary dicts and lists."""
     return json.loads(json.dumps(content))
+
+
+def _field_order(value: Any) -> list[str]:
+    if isinstance(value, dict):
+        own = value.get("properties")
+        inner = _field_order([value[key] for key in sorted(value)])
+        return [*own, *inner] if isinstance(own, dict) else inner
+    return (
+        [name for item in value for name in _field_order(item)] if isinstance(value, list) else []
+    )
 
 
 def _with_provider(model: Any) -> Any:
