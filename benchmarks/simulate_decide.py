@@ -16,7 +16,7 @@ rng = np.random.default_rng(0)
 
 
 def passes(gains, cases, *runs):
-    """Scores by variant and case: a baseline at 74.2%, and about 20% discordance with each other."""
+    """Scores by variant and case: a baseline at 74.2%, and about 20% discordance."""
     shared = rng.standard_normal((*runs, 1, cases), "f")
     own = rng.standard_normal((*runs, len(gains) + 1, cases), "f")
     return (0.7**0.5 * shared + 0.3**0.5 * own < ndtri(0.742 + np.r_[0, gains])[:, None]) * 1.0

@@ -1,4 +1,4 @@
-"""Coverage and error rates of `compare` and `effects`, on simulated and on resampled real scores."""
+"""Coverage and error rates of `compare` and `effects`, on simulated and resampled scores."""
 
 from itertools import product
 from pathlib import Path
@@ -47,25 +47,34 @@ def pass_fail():
 
 
 def collapses():
-    for n in (50, 200):
-        a = rng.uniform(0.6, 0.9, (RUNS, n))
-        b = np.where(rng.random(a.shape) < 0.03, 0, a + 0.75 * 0.03 / 0.97)
+    """A steady small gain that is cancelled by a collapse to zero in 3% of cases."""
+    for (least, most), n in product(((0.05, 0.95), (0.6, 0.9)), (50, 200)):
+        a = rng.uniform(least, most, (RUNS, n))
+        b = np.where(rng.random(a.shape) < 0.03, 0, a + (least + most) / 2 * 0.03 / 0.97)
         padded, plain = (intervals(a, b, method=method) for method in ("padded", "t"))
-        print(f"small gain cancelled by 3% collapses, n={n}: coverage {covers(padded, 0):.1%}, "
-              f"false wins {(padded['low'] > 0).mean():.1%} "
-              f"(plain t {(plain['low'] > 0).mean():.1%})")  # fmt: skip
+        tables = (pd.DataFrame({"a": x, "b": y}) for x, y in zip(a, b, strict=True))
+        promoted = np.mean(
+            [lab.decide(t, variants=["a", "b"]).outcome == "promote" for t in tables]
+        )
+        print(
+            f"3% collapses, scores from {least} to {most}, n={n}: false wins by plain t "
+            f"{(plain['low'] > 0).mean():.1%}, compare {(padded['low'] > 0).mean():.1%}, "
+            f"decide {promoted:.1%}"
+        )
 
 
 def repeats_and_groups():
     for repeats in (5, 10):
         a, b = rng.random((2, RUNS, 50, repeats)) < rng.beta(0.5, 0.5, (2, RUNS, 50, 1))
         print(f"{repeats} repeats: two-sided error {1 - covers(intervals(a, b), 0):.1%}")
-    for count in (10, 30):
-        groups = np.repeat(np.arange(count), np.resize([2, 4, 6, 12, 26], count))
+    for count, sizes in product((10, 30), ([4, 7, 10, 13, 16], [2, 4, 6, 12, 26])):
+        groups = np.repeat(np.arange(count), np.resize(sizes, count))
         rates = rng.beta(3, 2, (2, RUNS, count))[..., groups]
         a, b = rng.random(rates.shape) < rates
         right, wrong = (1 - covers(intervals(a, b, g), 0) for g in (groups, None))
-        print(f"{count} unequal groups: two-sided error {right:.1%} (groups ignored {wrong:.1%})")
+        print(
+            f"{count} groups of {sizes}: two-sided error {right:.1%} (groups ignored {wrong:.1%})"
+        )
 
 
 def factorial():

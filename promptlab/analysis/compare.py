@@ -3,6 +3,7 @@
 from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import cached_property
+from textwrap import fill
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
@@ -135,6 +136,7 @@ def forest_of(
     plot = plots.forest(
         rows["name"], rows[estimate], rows["low"], rows["high"], xlabel=xlabel, colors=colors
     )
+    plot.axes[0].set_xlabel(fill(xlabel, 60), wrap=False)  # wrapping would read $…$ as mathematics
     keys = [Line2D([], [], color=tint, marker="o", label=name) for name, tint in tints.items()]
     plot.legend(handles=keys, loc="outside upper right", ncols=3, frameon=False)
     plot.set_figheight(plot.get_figheight() + 0.3)

@@ -50,8 +50,8 @@ def decide(
     metric = sheet.metric(gate.metric or getattr(calibration, "metric", None))
     if calibration is not None:
         _check_calibration(calibration, sheet, metric)
-    scores, guards = Scores(sheet, metric, gate.higher_is_better), Guards(sheet, gate)
-    trial = Trial(scores, gate, base, calibration)
+    scores = Scores(sheet, metric, gate.higher_is_better, wary=True)
+    trial, guards = Trial(scores, gate, base, calibration), Guards(sheet, gate)
     tried = _tries(sheet, base, others, metric) if others else None
     bar = max(tried.divisor if tried else len(others), sheet.plan["tries"] if sheet.plan else 1)
     findings = list(map(trial.finding, others, divisors(sheet, others, gate.alpha, bar)))

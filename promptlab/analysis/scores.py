@@ -23,6 +23,10 @@ class Scores:
     A failed call counts as the worst score, so that it stays in the denominator. Other gaps are
     left out. `pushed` tells whether a conclusion would survive any values in their place.
 
+    Args:
+        wary: Pad tests by at least the baseline's mean, where scores run from 0 to 1. Scores that
+            are bunched near the top have a narrow range, yet a rare collapse would lose it all.
+
     Attributes:
         sign: 1 if higher is better, else -1.
         rows: The value on each row of the sheet.
@@ -31,7 +35,9 @@ class Scores:
         usage: Whether this is a cost, latency or token count, which every reply should have.
     """
 
-    def __init__(self, sheet: Sheet, metric: str, higher_is_better: bool | None = None) -> None:
+    def __init__(
+        self, sheet: Sheet, metric: str, higher_is_better: bool | None = None, *, wary: bool = False
+    ) -> None:
         self.sheet, self.metric, self.usage = sheet, metric, fold(metric) in USAGE
         if higher_is_better is None:
             higher_is_better = not sheet.lower_is_better & {metric, fold(metric)}
@@ -46,6 +52,7 @@ class Scores:
         if max(-least, most) > 1e100:
             raise PromptlabError(f"{metric} reaches {max(-least, most):g}. Mend or rescale it.")
         self.pass_fail = not self.usage and bool(((known == 0) | (known == 1)).all())
+        self._wary = wary and self.scale == (0, 1) and self.sign > 0 and not self.usage
         self._extremes: dict[bool, list[Array]] = {}
         counted = self.rows
         if self.blank.any():
@@ -112,7 +119,10 @@ class Scores:
             return np.ones(np.broadcast_shapes(a.shape, b.shape)[:-1])
         if not self.complete:
             a, b = a + 0 * b, b + 0 * a
-        return score_span(a, b)
+        if not self._wary:
+            return score_span(a, b)
+        mean = np.nansum(a, axis=-1) / np.maximum(np.count_nonzero(~np.isnan(a), axis=-1), 1)
+        return np.asarray(np.maximum(score_span(a, b), mean))
 
     def test(self, a: Array, b: Array, cases: Any = EVERY) -> Estimate:
         """The padded test of `b - a`, on some of the cases."""

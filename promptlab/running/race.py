@@ -33,7 +33,7 @@ class _Standings(Shown):
     """Where each challenger stands. In a notebook it is redrawn in place after each round."""
 
     rows: dict[str, dict[str, Any]]
-    _started: float = field(default_factory=time.monotonic)
+    _shown: float = field(default_factory=time.monotonic)
     _handle: Any = None
 
     @property
@@ -55,8 +55,8 @@ class _Standings(Shown):
             self._handle = self._handle or display(self, display_id=True)
             if self._handle:
                 self._handle.update(self)
-        elif time.monotonic() - self._started > 2:
-            top = self.to_frame().iloc[0]
+        elif time.monotonic() - self._shown > 2:
+            top, self._shown = self.to_frame().iloc[0], time.monotonic()
             print(
                 f"{top['cases']:,} cases: {len(self.racing)} of {len(self.rows)} still racing; "
                 f"{inert(top['variant'])} leads at {number(top['gain'], '+')}",
@@ -152,7 +152,7 @@ def _shuffled(case: Case) -> tuple[str, str]:
 
 def _scores(runner: Runner, metric: str | None) -> Scores:
     sheet = Sheet(runner.results())
-    return Scores(sheet, sheet.metric(metric))
+    return Scores(sheet, sheet.metric(metric), wary=True)
 
 
 def _planned(scores: Scores) -> Noise:

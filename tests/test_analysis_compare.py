@@ -1,0 +1,252 @@
+import numpy as np
+import pandas as pd
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+from scipy import stats
+from scored import discordant, long, numbered, play, playing, score
+from statsmodels.stats.multitest import multipletests
+
+import promptlab as lab
+
+NAN = float("nan")
+
+
+def row(data, *args, **options):
+    return lab.compare(data, *args, **options).to_frame().iloc[0]
+
+
+@pytest.mark.parametrize(
+    ("counts", "method", "low", "high", "p"),
+    [
+        ((15, 5, 100), "padded", 0.00843, 0.18764, 0.032317),
+        ((6, 16, 161), "padded", -0.1201, -0.0026, 0.040854),
+        ((15, 5, 100), "mcnemar", 0.00994, 0.18614, 0.041389),
+        ((6, 16, 161), "mcnemar", -0.1195, -0.0032, 0.052479),
+        ((0, 0, 50), "padded", -0.0551, 0.0551, 1),
+    ],
+)
+def test_reference_values(counts, method, low, high, p):
+    found = row(long(**discordant(*counts)), method=method)
+    assert (found.low, found.high) == pytest.approx((low, high), abs=6e-5)
+    assert found.p == pytest.approx(p, abs=1e-6)
+    assert (found.wins, found.losses, found.n) == counts
+
+
+def test_agrees_with_scipy_and_statsmodels_in_any_row_order():
+    rng = np.random.default_rng(0)
+    scores = {f"v{n}": rng.normal(50 + 2 * n, 9, 40) for n in range(5)}
+    table = long(**scores).sample(frac=1, random_state=0)
+    found = lab.compare(table, baseline="v0").to_frame().set_index("variant").sort_index()
+    plain = lab.compare(table, baseline="v0", method="t").to_frame().set_index("variant")
+    for name, got in found.iterrows():
+        span, d = np.ptp([scores["v0"], scores[name]]), scores[name] - scores["v0"]
+        test = stats.ttest_1samp(np.r_[d, span, -span], 0)
+        assert [got.low, got.high, got.p] == pytest.approx(
+            [*test.confidence_interval(), test.pvalue]
+        )
+        assert got["diff"] == pytest.approx(d.mean())
+        assert plain.p[name] == pytest.approx(stats.ttest_rel(scores[name], scores["v0"]).pvalue)
+    assert list(found.p_adjusted) == pytest.approx(multipletests(found.p, method="holm")[1])
+
+
+def test_published_win_rates_and_standard_errors(data):
+    published = pd.read_csv(data / "alpacaeval2/expected.csv")
+    means = lab.compare(data / "alpacaeval2/scores.csv", variants=list(published.variant)).means
+    assert list(means.n) == list(published.n)
+    assert list(100 * means["mean"]) == pytest.approx(list(published.published_win_rate), abs=1e-3)
+    assert list(100 * means.se) == pytest.approx(list(published.published_standard_error), abs=1e-3)
+
+
+def test_published_accuracies_by_task(data):
+    published = pd.read_csv(data / "bbh_cot_vs_direct/expected.csv").set_index("task")
+    found = lab.compare(
+        data / "bbh_cot_vs_direct/cases.jsonl.gz",
+        variants=["direct_correct", "cot_correct"],
+        by="task",
+        method="mcnemar",
+    )
+    rows = found.to_frame().assign(reading=found.readings).set_index("task").loc[published.index]
+    assert list(100 * rows.baseline_mean) == pytest.approx(list(published.published_direct))
+    assert list(100 * rows["mean"]) == pytest.approx(list(published.published_cot))
+    assert list(rows.p) == pytest.approx(list(published.mcnemar_exact_p))
+    assert list(rows.p_adjusted) == pytest.approx(multipletests(rows.p, method="holm")[1])
+    assert rows.reading["sports_understanding"] == "better"
+    assert rows.reading["salient_translation_error_detection"] == "cannot tell"
+
+
+def test_repeats_are_averaged_and_flaky_cases_shown():
+    first, second = long(a=[1, 0, 0], b=[1, 1, 0]), long(a=[1, 0, 0], b=[1, 0, 0])
+    found = lab.compare(pd.concat([first, second]))
+    oracle = stats.ttest_1samp([0, 0.5, 0, 1, -1], 0)
+    assert found.to_frame().loc[0, ["n", "p"]].tolist() == pytest.approx([3, oracle.pvalue])
+    assert found.flaky[["variant", "case_id", "mean"]].values.tolist() == [["b", "1", 0.5]]
+    assert found.means[["variance", "flaky"]].values.tolist() == [[0, 0], [pytest.approx(1 / 6), 1]]
+    assert "Flaky" in repr(found)
+
+
+def test_groups_use_the_jackknife():
+    rng = np.random.default_rng(1)
+    group = rng.integers(12, size=200)
+    a, b = rng.random((2, 200)) < rng.random((2, 12))[:, group]
+    d = b * 1.0 - a
+    without = np.array([d[group != g].mean() for g in range(12)])
+    reach = stats.t.ppf(0.975, 11) * np.sqrt(11 * without.var())
+    found = lab.compare(long(a=a, b=b).assign(doc=np.tile(group, 2)), "score", group="doc")
+    assert found.to_frame().loc[0, ["low", "high"]].tolist() == pytest.approx(
+        d.mean() + [-reach, reach] * np.ones(2)
+    )
+    assert "12 groups" in repr(found)
+
+
+@pytest.mark.parametrize("groups", [1, 2, 3])
+def test_a_few_groups_that_agree_prove_nothing(groups):
+    table = long(a=[0] * 90, b=[1] * 90)
+    assert lab.compare(table.assign(group=table.case_id % groups)).readings == ("cannot tell",)
+
+
+def test_copies_of_a_case_add_no_evidence():
+    copies = [{"id": f"{n}-{copy}", "n": n} for n in range(20) for copy in range(10)]
+    assert lab.compare(play(copies, **discordant(4, 1, 20))).readings == ("cannot tell",)
+
+
+def test_a_group_column_that_names_the_arms_is_no_cluster():
+    table = long(**discordant(30, 2, 100))
+    assert lab.compare(table.assign(group=table.variant)).readings == ("better",)
+
+
+def test_lower_is_better():
+    table = long(a=np.linspace(900, 1000, 40), b=np.linspace(500, 600, 40))
+    assert lab.compare(table).readings == ("worse",)
+    assert lab.compare(table, higher_is_better=False).readings == ("better",)
+    assert row(table.rename(columns={"score": "latency_ms"}), "Latency ms").wins == 40
+    wide = table.pivot(index="case_id", columns="variant", values="score")
+    assert lab.compare(wide, "latency_ms", variants=["a", "b"]).readings == ("better",)
+
+
+def test_blanks_and_absent_cases_are_left_out_and_counted():
+    found = lab.compare(long(a=[1, 1, 0, 1, 1], b=[1, NAN, 1, 0]))
+    assert found.to_frame().loc[0, ["n", "mean"]].tolist() == pytest.approx([3, 2 / 3])
+    assert "'b' has 1 missing score and 1 absent case" in repr(found)
+
+
+def test_failed_calls_stay_in_the_denominator():
+    results = play(a=[1, 1, 0, 0], b=[1, 1, NAN, NAN])
+    for form in (results, results.to_frame()):
+        assert row(form)[["n", "mean", "diff"]].tolist() == [4, 0.5, 0]
+        assert "2 failed calls" in repr(lab.compare(form))
+        assert lab.decide(form).outcome == "inconclusive"
+
+
+def test_an_outage_is_not_read_as_a_difference():
+    found = lab.compare(play(a=[NAN] * 20 + [1] * 80, b=[1] * 100))
+    assert found.readings == ("cannot tell",)
+    assert "missing scores could explain" in repr(found)
+
+
+def test_a_metric_called_error_marks_no_failures():
+    table = long(a=[0.5, 0.25, 1], b=[0.5, 0.25, 0]).rename(columns={"score": "error"})
+    assert row(table, "error")["mean"] == 0.25
+
+
+def test_versions_of_a_case_set_are_compared_on_unchanged_cases():
+    before, after = numbered(30, expected="x"), numbered(31, expected="x")
+    after[3]["expected"] = "y"
+    runs = [
+        lab.run(playing(prompt, [x] * 31).replace(name="mine"), cases, [score], log=False)
+        for prompt, x, cases in (("a", 0, before), ("b", 1, after))
+    ]
+    found = lab.compare(runs)
+    assert found.to_frame().n[0] == 29
+    assert "different versions" in repr(found) and "'c3'" in repr(found)
+
+
+def test_sheets_as_people_save_them(root):
+    (root / "wide.csv").write_text(
+        "\ufeffScores, March\n\nCase ID;Old;New\n1;0,5;1\n2;;TRUE\n3;50%;0,75\n", encoding="utf-8"
+    )
+    assert row("wide.csv", variants=["old", "new"])[["n", "diff"]].tolist() == [2, 0.375]
+    results = play(**discordant(15, 5, 100))
+    for name in ("rows.csv", "rows.xlsx"):
+        assert row(results.save(root / name)).p == pytest.approx(0.032317, abs=1e-6)
+
+
+def test_the_default_metric_is_not_a_factor_or_a_tag():
+    table = long(**discordant(3, 1, 10))
+    table.insert(2, "shots", (table.variant == "new") * 5)
+    table.insert(2, "length", table.case_id * 7)
+    assert lab.compare(table).metric == "score"
+    ties = long(a=[1, 0, 1], b=[1, 0, 1]).assign(words=range(6))
+    assert lab.compare(ties).metric == "score"
+
+
+@pytest.mark.parametrize("method", ["padded", "t"])
+@pytest.mark.parametrize(
+    "scores",
+    [
+        {"a": [0], "b": [1]},
+        {"a": [1, 0] * 20, "b": [1, 0] * 20},
+        {"a": [0] * 40, "b": [0] * 40},
+        {"a": [3.5] * 40, "b": [3.5] * 40},
+        {"a": [0.3] * 40, "b": [0.1 + 0.2] * 40},
+        {"a": [NAN, 0.2], "b": [0.9, 0.7]},
+    ],
+)
+def test_degenerate_scores_cannot_tell(scores, method):
+    found = lab.compare(long(**scores), method=method)
+    figures = found.to_frame().iloc[0, 1:].astype(float)
+    assert found.readings == ("cannot tell",)
+    assert np.isfinite(figures).all() and figures.high - figures.low > 0.01
+    assert lab.decide(long(**scores)).outcome == "inconclusive"
+
+
+@pytest.mark.parametrize(
+    ("table", "options", "message"),
+    [
+        (long(a=[1], b=[1]), {"metric": "scroe"}, "Did you mean 'score'"),
+        (long(a=[1], b=[1]), {"baseline": "c"}, "Unknown variant 'c'"),
+        (long(a=[1], b=[1]), {"by": "kind"}, "Unknown column 'kind'"),
+        (long(a=[1], b=[0]), {"by": "score"}, "differs between the rows"),
+        (long(a=[1], b=[1]), {"method": "wilcoxon"}, "Unknown method"),
+        (long(a=[1], b=[1]), {"alpha": 5}, "alpha is 5"),
+        (long(a=[0.5], b=[1]), {"method": "mcnemar"}, "pass/fail"),
+        (long(a=[1, 0]), {}, "Add a challenger"),
+        (long(a=[NAN], b=[NAN]), {}, "no scores"),
+        (long(a=[NAN, 1], b=[1, NAN]), {}, "No case has"),
+        (long(a=[1], b=[np.inf]), {}, "not finite"),
+        (long(a=[1], b=[1]).assign(case_id=[1, None]), {}, "case_id is blank"),
+        (long(a=[1, 1], b=[1, 1]).assign(score=["1", "0", "l", "1"]), {}, "not a number"),
+        (pd.DataFrame({"a": [1], "b": [0]}), {}, r"variants=\["),
+        (long(), {}, "no rows"),
+        (None, {}, "list of rows"),
+    ],
+)
+def test_clear_errors(table, options, message):
+    with pytest.raises(lab.PromptlabError, match=message):
+        lab.compare(table, **options)
+
+
+@given(st.lists(st.tuples(*[st.integers(0, 5)] * 2), min_size=1, max_size=40), st.integers(1, 9))
+def test_test_and_interval_agree_and_mirror(pairs, groups):
+    table = long(**dict(zip("ab", zip(*pairs, strict=True), strict=True)))
+    table["group"] = table.case_id % groups
+    there, back = (row(table, "score", baseline=name) for name in "ab")
+    assert (there.p < 0.05) == (there.low > 0 or there.high < 0)
+    assert [there.low, there.p, there.wins] == pytest.approx([-back.high, back.p, back.losses])
+    assert there.low < there.high
+
+
+@pytest.mark.parametrize(("n", "gain"), [(20, 0), (50, 0.1), (200, 0.05)])
+def test_coverage(n, gain):
+    draw = np.random.default_rng(n).random(1000 * n)
+    better = draw < 0.1 + gain / 2
+    wide = pd.DataFrame({"a": (draw < 0.2) & ~better, "b": better, "run": np.arange(1000 * n) // n})
+    found = lab.compare(wide, variants=["a", "b"], by="run").to_frame()
+    assert ((found.low <= gain) & (gain <= found.high)).mean() >= 0.935
+
+
+def test_plots_many_variants_and_hostile_names(root):
+    scores = np.random.default_rng(0).random((70, 30))
+    found = lab.compare(long(**{f"$\\x$ <b>한국어 {n}": x for n, x in enumerate(scores)}))
+    assert len(found.plot().axes[0].get_yticks()) == 60
+    assert "<b>" not in found.save(root / "report.html").read_text()
