@@ -131,6 +131,23 @@ def test_an_edit_is_refused_and_a_change_of_line_ends_is_none():
             lab.load("p@1.0.0")
 
 
+def test_a_file_in_the_first_format_still_matches_its_hash():
+    text = """\
+format: 1
+version: 1.0.0
+hash: a7286a4e8a5446416de1e3812e4373481eb06d5d3a24593acac525d0733fc2e2
+model: openai:gpt-5
+parameters: {temperature: 0.5}
+template: '답: {q}'
+output_schema: {properties: {why: {}, label: {}}}
+examples: [{id: a, input: {q: '1'}, expected: '2'}]
+"""
+    write("prompts/p/v1.0.0.yaml", text)
+    release = lab.load("p@1.0.0")
+    reordered = release.replace(output_schema={"properties": {"label": {}, "why": {}}})
+    assert lab.diff(release, reordered).changed == {"schemas": ["output_schema"]}
+
+
 BOMB = "a0: &a0 [x, x]\n" + "".join(f"a{n + 1}: &a{n + 1} [*a{n}, *a{n}]\n" for n in range(60))
 
 
@@ -233,7 +250,7 @@ def test_versions_follow_from_the_contract(changes, bump, version):
     "changes",
     [
         {"system": "Use " + "sk-ant-" + "api03-" + "Ab1" * 20},
-        {"endpoint": "https://me:" + "s3cr3tpw@example.com/v1"},
+        {"system": "x " * 995 + "postgres://me:" + "s3cr3tpw@example.com/db"},
         {"parameters": {"api_key": "q8Zr" * 6}},
         {"examples": [{"q": "AKIA" + "Q7" * 8, "expected": "x"}]},
     ],

@@ -59,8 +59,10 @@ def copy_templates(folder: Path) -> None:
             target.parent.mkdir(parents=True, exist_ok=True)
             if target.exists():
                 kept += 1
+            elif item.is_dir():  # without its dates, which would make the cases look stale
+                shutil.copytree(item, target, copy_function=shutil.copyfile)
             else:
-                (shutil.copytree if item.is_dir() else shutil.copy)(item, target)
+                shutil.copyfile(item, target)
     print(f"Added {len(items) - kept} notebooks and prompts to {folder.resolve()}.")
     if kept:
         print(f"Left {kept} that were there already as they are.")

@@ -68,7 +68,9 @@ def read_package(folder: Folder) -> Record:
     if "examples" in manifest or (examples.is_file() and examples.stat().st_size):
         record["examples"] = examples
     source = folder.inside(manifest.get("prompt_file", "prompt.md"), place)
-    text = read_text(source).replace("\r\n", "\n")  # git may change line ends; the prompt must not
+    text = re.sub("\r\n?", "\n", read_text(source))  # git may change line ends; the prompt must not
+    if not text.strip():
+        raise PromptlabError(f"{source} is empty. Write the instruction in it.")
     inputs = record.get("input_schema", {}).get("properties")
     if inputs and "syntax" not in record:
         for name in re.findall(r"\{\s*(\w+)\s*\}", text):

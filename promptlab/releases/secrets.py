@@ -8,7 +8,7 @@ from typing import Any
 
 from promptlab.errors import PromptlabError
 
-# These two flag ordinary capitals and addresses, and the third's pattern is quadratic.
+# Two flag ordinary capitals and addresses, and `find_personal` covers the third.
 _SKIPPED = ("ArtifactoryDetector", "IPPublicDetector", "OpenAIDetector")
 _ASSIGNED = (
     r"(?i)(?:password|passwd|secret|api[_-]?key|access[_-]?token|authorization)[\"']? ?[:=] ?[\"']?"
@@ -53,11 +53,16 @@ def find_secret(data: Any) -> str | None:
         if name.endswith(("_API_KEY", "_TOKEN")) and len(value) >= 16
     ]
     for kind, pattern in [*keys, *_patterns()]:
-        if pattern.search(whole):
+        if _occurs(pattern, whole):
             for place, text in pieces:
-                if pattern.search(text):
+                if _occurs(pattern, text):
                     return f"{place} holds what looks like a secret ({kind})"
     return None
+
+
+def _occurs(pattern: re.Pattern[str], text: str) -> bool:
+    """Search in overlapping windows, since some of the library's patterns are quadratic."""
+    return any(pattern.search(text, at, at + 2500) for at in range(0, len(text), 2000))
 
 
 def refuse_secrets(data: Any) -> None:
