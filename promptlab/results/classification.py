@@ -56,7 +56,7 @@ class Confusion(Shown):
         from promptlab.display.plots import label
 
         shares = self.matrix.div(self.matrix.sum(axis=1), axis=0)
-        plot = heat_map(shares, self.matrix, label(self.variant))
+        plot = heat_map(shares.rename(index=label), self.matrix, label(self.variant))
         plot.axes[0].set(xlabel="given", ylabel="expected")
         return plot
 

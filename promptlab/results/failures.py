@@ -74,9 +74,11 @@ class Failures(Shown):
 
     def plot(self) -> "Plot":
         """A heat map of the shares."""
+        from promptlab.display.plots import label
+
         shares = self._shares()
         keys = self.counts["n"].reset_index().itertuples(index=False)
-        names = [f"{' · '.join(key)} ({n:,})" for *key, n in keys]
+        names = [f"{' · '.join(map(label, key))} ({n:,})" for *key, n in keys]
         kinds = ["any", *(f"{_stage(kind)}: {kind}" for kind in shares.columns[1:])]
         shares = shares.set_axis(names).set_axis(kinds, axis=1)
         return heat_map(shares, shares.map(_percent), "Failures, as a share of (n) replies")
@@ -100,7 +102,8 @@ def heat_map(shares: pd.DataFrame, texts: pd.DataFrame, title: str) -> "Plot":
             f"{rows:,} by {columns:,} cells are too many to plot; the most is {MAX_PLOT_ROWS} a "
             "side. Read .to_frame()."
         )
-    plot, axes = figure(2.3 + 0.3 * rows, 4.5 + (0.7 if columns <= 12 else 0.3) * columns)
+    margin = 2.5 + 0.08 * max(map(len, shares.index))
+    plot, axes = figure(2.3 + 0.3 * rows, margin + (0.7 if columns <= 12 else 0.3) * columns)
     axes.imshow(shares, cmap="Blues", vmin=0, vmax=1, aspect="auto")
     for row, column in np.argwhere(shares.to_numpy() > 0).tolist():
         tint = "white" if shares.to_numpy()[row, column] > 0.55 else "black"
@@ -108,8 +111,8 @@ def heat_map(shares: pd.DataFrame, texts: pd.DataFrame, title: str) -> "Plot":
         axes.text(column, row, text, ha="center", va="center", color=tint, fontsize=9)
     names = [label(name, 36) for name in shares.columns]
     axes.set_xticks(range(columns), names, rotation=40, ha="right", rotation_mode="anchor")
-    axes.set_yticks(range(rows), [label(name) for name in shares.index])
-    axes.set_title(title)
+    axes.set_yticks(range(rows), list(shares.index))
+    plot.suptitle(title)
     axes.grid(False)
     return plot
 
