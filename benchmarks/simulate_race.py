@@ -1,7 +1,7 @@
 """Calls saved and error rates of `race`, on simulated grids and on real score matrices.
 
-The many simulated races apply the racing rule directly. A sample of each kind, and every replay of
-real scores, goes through `race` itself.
+The many races apply the racing rule directly. A sample of each kind goes through `race`
+itself.
 """
 
 import os
@@ -18,7 +18,7 @@ from promptlab.stats.power import Noise
 from promptlab.stats.sequential import Plan, cap, spaced
 
 DATA = Path(__file__).parents[2] / "shared" / "data"
-RUNS, REAL_RUNS, REPLAYS = 10_000, 10, 100
+RUNS, REAL_RUNS, REPLAYS = 10_000, 10, 1000
 GRIDS = {
     "all 0": [0] * 11,
     "5, ten 0s": [5] + [0] * 10,
@@ -82,19 +82,34 @@ def simulate(name, draw, challengers, fixed_cases, null):
 def replay(name, matrix, baseline):
     """Race the rest against a baseline. The right winner has the best mean on all the cases."""
     scores = matrix[[baseline, *matrix.columns.drop(baseline)]].dropna().to_numpy().T
-    means = scores.mean(axis=1)
-    winners, calls, _ = zip(*(raced(scores) for _ in range(REPLAYS)), strict=True)
-    right = sum(winner == means.argmax() for winner in winners)
-    wrong = [means.max() - means[w] for w in winners if w and w != means.argmax()]
+    means, shuffle = scores.mean(axis=1), np.random.default_rng(0)
+    plan = Plan(spaced(scores.shape[1], 40), 0.05, 0.05 / (len(scores) - 1))
     print(
-        f"{name} ({len(scores)} x {scores.shape[1]}, best gain {means.max() - means[0]:+.3f}): "
-        f"best won {right} of {REPLAYS}, another {len(wrong)} (at most "
-        f"{max(wrong, default=0):.3f} behind), none {winners.count(None)}; no better than the "
-        f"baseline {sum(means[w] <= means[0] for w in winners if w)}; "
-        f"{scores.size / np.mean(calls):.1f}x fewer calls; "
-        f"a full run promotes {'the best' if fixed(scores) else 'none'}",
-        flush=True,
+        f"{name}: {len(scores)} x {scores.shape[1]}, best gain {means.max() - means[0]:+.3f}; "
+        f"a full run promotes {'the best' if fixed(scores) else 'none'}"
     )
+    for how, races in {
+        "rule": [plan.replay(shuffle.permutation(scores, axis=1)) for _ in range(REPLAYS)],
+        "race": [raced(scores)[:2] for _ in range(REAL_RUNS)],
+    }.items():
+        winners, calls = zip(*races, strict=True)
+        wrong = [means.max() - means[w] for w in winners if w and w != means.argmax()]
+        print(
+            f"  {how}: best won {winners.count(means.argmax())} of {len(races)}, another "
+            f"{len(wrong)} (at most {max(wrong, default=0):.3f} behind), none "
+            f"{winners.count(None)}; no better than the baseline "
+            f"{sum(means[w] <= means[0] for w in winners if w)}; "
+            f"{scores.size / np.mean(calls):.1f}x fewer calls",
+            flush=True,
+        )
+
+
+def real_scores():
+    for name in ("alpacaeval2", "llmbar"):
+        matrix = pd.read_csv(DATA / name / "scores.csv").iloc[:, 1:]
+        ranked = matrix.mean().sort_values().index
+        replay(f"{name}, median baseline", matrix, ranked[len(ranked) // 2])
+        replay(f"{name}, fifth best as baseline", matrix, ranked[-5])
 
 
 if __name__ == "__main__":
@@ -102,8 +117,5 @@ if __name__ == "__main__":
         simulate(f"pair, {gain:+}", lambda n, g=gain: pair(g / 100, n), 1, 625, gain <= 0)
     for name, gains in GRIDS.items():
         simulate(name, lambda n, g=gains: passes(np.divide(g, 100), n), 11, 1090, not any(gains))
-    for name in ("alpacaeval2", "llmbar") if DATA.is_dir() else ():
-        matrix = pd.read_csv(DATA / name / "scores.csv").iloc[:, 1:]
-        ranked = matrix.mean().sort_values().index
-        replay(f"{name}, median baseline", matrix, ranked[len(ranked) // 2])
-        replay(f"{name}, fifth best as baseline", matrix, ranked[-5])
+    if DATA.is_dir():
+        real_scores()

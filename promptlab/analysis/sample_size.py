@@ -19,7 +19,7 @@ if TYPE_CHECKING:
     from promptlab.display.plots import Plot
 
 MAX_CASES = 10**8
-SMALL_PILOT = 50
+SMALL_PILOT, FEW_DISAGREEMENTS = 50, 10
 
 
 @dataclass(frozen=True, eq=False, repr=False, kw_only=True)
@@ -123,8 +123,9 @@ def sample_size(
         noise, source = Noise(discordance), "as stated"
     elif scores and others:
         noise, source = scores.noise(base, others), "as in the pilot"
-        if len(scores.sheet.ids) < SMALL_PILOT:
-            source += f", whose {plural(len(scores.sheet.ids), 'case')} make this a rough guide"
+        size = len(scores.sheet.ids)
+        if size < SMALL_PILOT or (noise.pass_fail and size * noise.square < FEW_DISAGREEMENTS):
+            source += f". With {plural(size, 'case')} that is a rough figure, so leave some room"
     elif scores and not scores.pass_fail:
         raise PromptlabError("One variant shows no differences. Add a challenger, or state sd=.")
     else:
