@@ -198,7 +198,7 @@ class _Search:
         suspect = None if row == len(self.sums) else int(row)
         after = (self.period >= period) & (suspect is None or self.version == suspect)
         found = self._worse(slice(None), after, score.size)
-        return found and (suspect, after, found)
+        return (suspect, after, found) if found else None
 
     def was_sound(self, suspect: int, after: Any) -> bool:
         """Whether the release did clearly better before the move, which then came later."""
@@ -214,7 +214,7 @@ class _Search:
     def segments(self, frame: pd.DataFrame, keep: Any, after: Any, move: Estimate) -> pd.DataFrame:
         """The labels whose requests got worse by more than the others did."""
         rows = []
-        for name in (name for name in frame if name not in (*FIELDS, "comment", "expected")):
+        for name in (n for n in frame.columns if n not in (*FIELDS, "comment", "expected")):
             if frame[name].dtype.kind in "fb" or frame[name].iloc[:1000].nunique() > _MOST_LEVELS:
                 continue
             with suppress(PromptlabError):  # a flag is an effect of the incident, not a segment
@@ -257,7 +257,7 @@ def failing_cases(
     cases: dict[bytes, dict[str, Any]] = {}
     for row in frame[failed].astype(object).replace({np.nan: None}).to_dict("records"):
         nested = {str(k)[6:]: v for k, v in row.items() if str(k).startswith("input.") and v}
-        inputs = _parsed(row.get(find(frame, "input", "inputs"))) or nested
+        inputs = _parsed(row.get(find(frame.columns, "input", "inputs"))) or nested
         if inputs := redacted(inputs if isinstance(inputs, dict) else {"input": inputs}):
             case = cases.setdefault(orjson.dumps(inputs), {"input": inputs, "expected": None})
             case["tags"] = {"source": "live", "failure": metric}

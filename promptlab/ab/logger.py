@@ -130,7 +130,7 @@ class Logger:
         row = {"format": FORMAT, "event": "feedback", "time": now, "request_id": request_id}
         if self.keep_text:
             row["comment"], row["expected"] = _kept(comment), _kept(expected)
-        self._write(row | _checked(signals), now)
+        self._write({**row, **_checked(signals)}, now)
 
     def _describe(self, served: "Choice | Release") -> dict[str, Any]:
         choice = served if isinstance(served, Choice) else Choice(served)

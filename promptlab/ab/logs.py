@@ -13,7 +13,7 @@ import pyarrow.compute as pc
 
 from promptlab.ab.logger import FIELDS, FORMAT
 from promptlab.errors import PromptlabError, listed, unknown
-from promptlab.files.columns import dates, find, labels, need, numbers
+from promptlab.files.columns import dates, find, identities, labels, need, numbers
 from promptlab.files.streams import read_stream
 from promptlab.files.text import fold
 from promptlab.stats.online import Codes, Floats, is_rate
@@ -34,7 +34,7 @@ _GOOD = ("ok", "success", "succeeded", "successful", "resolved", "pass", "passed
 _BAD = re.compile(
     r"latenc|cost|token|duration|error|fail|overrid|escalat|reclassif|reject|incident|forbid|refus"
     r"|complain|churn|timeout|violat|hallucinat|toxic|unsafe|abandon|bounce|wrong|invalid"
-    r"|(^|_)(ms|seconds|usd|down|retries|no_answer)($|_)"
+    r"|(^|_)(ms|seconds|usd|down|retries|no_answer|wait|response_time)($|_)"
 )
 _NEGATED = re.compile(r"(^|_)(not?|non|without|free|avoided|saved|under|within)(?!_answer)($|_)")
 
@@ -59,7 +59,9 @@ def read_log(source: Any, *, feedback: Any = None, text: bool = False) -> pd.Dat
     return frame
 
 
-def requests(source: Any, *names: str | None, feedback: Any = None, text: bool = False) -> Any:
+def requests(
+    source: Any, *names: str | None, feedback: Any = None, text: bool = False
+) -> pd.DataFrame:
     """As `read_log`, with what it has to say in `attrs["notes"]`. `names` help find the header."""
     expect = [*ARMS, "prompt_release", "request_id", "user_id", *filter(None, names)]
     frame = read_stream(source, expect=expect, text=text)
@@ -90,7 +92,7 @@ def requests(source: Any, *names: str | None, feedback: Any = None, text: bool =
 def _rows(frame: pd.DataFrame, keep: Any) -> pd.DataFrame:
     """Some rows of a frame that is used up, a column at a time so that memory does not double."""
     index = frame.index[keep]
-    kept = {name: frame.pop(name).array[keep] for name in list(frame)}
+    kept = {name: frame.pop(name).array[keep] for name in frame.columns}
     return pd.DataFrame(kept, index, copy=False)
 
 
@@ -141,7 +143,7 @@ def selected(frame: pd.DataFrame, **wanted: str | None) -> Any:
     """Which rows are production traffic of one `prompt` and `experiment`; several is an error."""
     keep = production(frame)
     for option, value in wanted.items():
-        if name := find(frame, "prompt_name" if option == "prompt" else option):
+        if name := find(frame.columns, "prompt_name" if option == "prompt" else option):
             codes, names = labels(frame, name)
             found = [names[n] for n in pd.unique(codes[keep]) if n >= 0]
             if value is None and len(found) > 1:
@@ -158,13 +160,13 @@ def users(frame: pd.DataFrame, unit: str | None = None) -> tuple[Codes | None, s
     found = [name for name in frame.columns if _USER.fullmatch(name) and frame[name].notna().any()]
     found.sort(key=lambda name: not re.search("unit|user", name))
     name = column(frame, unit) if unit else next(iter(found), None)
-    if not (name := name or find(frame, "session_id", "conversation_id", "request_id")):
+    if not (name := name or find(frame.columns, "session_id", "conversation_id", "request_id")):
         return None, "independent users, as no unit column was named"
     cells = frame[name]
     if cells.dtype.kind in "iu" and not cells.hasnans and 0 <= cells.min() <= cells.max() < 2**24:
         codes = cells.to_numpy(np.int64)  # small whole numbers serve as they are
     else:
-        codes = pd.factorize(cells)[0] if cells.dtype.kind in "iuf" else labels(frame, name)[0]
+        codes = identities(frame, name)
     said = f"users by {name}"
     if name == "request_id" and not unit:
         said = "independent users, as no unit column was named"
@@ -195,12 +197,12 @@ class Metric:
 def measure(frame: pd.DataFrame, name: str | None, higher_is_better: bool | None = None) -> Metric:
     """A metric by name: a column, `p95_<column>`, `<column>=<label>`, or a label of `outcome`."""
     if name is None:
-        own = [n for n in frame if n not in (*FIELDS, *ARMS) and not _USER.fullmatch(n)]
+        own = [n for n in frame.columns if n not in (*FIELDS, *ARMS) and not _USER.fullmatch(n)]
         own = [n for n in own if n != "cost_usd"] or ["outcome"]
         if len(own) > 1:
             raise PromptlabError(f"Name the metric to test, from {listed(own, 20)}.")
         name = own[0]
-    key, quantile, notes = fold(name), None, ()
+    key, quantile, notes = fold(name), None, tuple[str, ...]()
     if (match := _QUANTILE.fullmatch(key)) and key not in frame:
         key, quantile = match[2] or match[3], float(match[1] or match[4]) / 100
     if higher_is_better is None:

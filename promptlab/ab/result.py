@@ -1,14 +1,13 @@
 """What an A/B test found, as figures, a table and a plot."""
 
-from contextlib import suppress
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from functools import cached_property
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
 import pandas as pd
 
-from promptlab.ab.logs import Metric, measure, times
+from promptlab.ab.logs import Metric, Unlogged, measure, times
 from promptlab.ab.traffic import Traffic
 from promptlab.display import Block, Heading, Shown, Table, number
 from promptlab.errors import PromptlabError
@@ -24,8 +23,8 @@ _MOST_LOOKS = 60
 
 def figure(value: float, rate: bool, sign: str = "", *, unit: bool = True) -> str:
     """A level, or with a sign a difference. Rates are in percent, and theirs in points."""
-    if not rate or np.isnan(value):
-        return number(value, sign)
+    if not rate or np.isnan(value):  # a request's cost needs more than three decimals
+        return format(value, f"{sign}.3g") if 0 < abs(value) < 0.1 else number(value, sign)
     text = format(100 * value, sign + (".2g" if 0 < abs(value) < 0.00995 else ".1f"))
     return text + (" points" * unit if sign else "%")
 
@@ -60,6 +59,7 @@ class LiveVerdict(Shown):
     worst: tuple[Estimate | None, ...] = ()
     beside: tuple[Metric, ...] = ()
     traffic: Traffic | None = None
+    _unread: list[str] = field(default_factory=list, init=False)
 
     @property
     def outcome(self) -> str:
@@ -120,8 +120,12 @@ class LiveVerdict(Shown):
         if self.traffic:
             others = {metric.name: metric for metric in self.beside}
             for name in _BESIDE:
-                with suppress(PromptlabError):  # the log need not have them
+                try:
                     others.setdefault(name, measure(self.traffic.frame, name))
+                except Unlogged:
+                    continue
+                except PromptlabError as error:
+                    self._unread.append(f"{name} is left out. {error}")
             for metric in others.values():
                 if metric.name != self.metric.name and not np.isnan(metric.values).all():
                     found += [(metric, r) for r in self.rows(metric, self.traffic.compare(metric))]
@@ -170,6 +174,7 @@ class LiveVerdict(Shown):
             *[f"Also worse than the control: {', '.join(costs[:8])}."] * bool(costs),
             f"Read {self.read}; {looks}; {better} is better{several}.",
             *self.notes,
+            *self._unread,
         ]
 
     def plot(self) -> "Plot":
@@ -201,7 +206,7 @@ class LiveVerdict(Shown):
             (line,) = axes.plot(rows["day"], scale * rows["diff"], "o-", label=plots.label(arm))
             band = (scale * rows["low"], scale * rows["high"])
             axes.fill_between(rows["day"], *band, color=line.get_color(), alpha=0.18)
-        last = self.days.tail(len(self.arms) - 1)[["low", "high"]].abs().max(axis=None)
+        last = np.abs(self.days.tail(len(self.arms) - 1)[["low", "high"]].to_numpy()).max()
         if 0 < last < np.inf:  # the first days' intervals would flatten the rest
             bottom, top = axes.get_ylim()
             axes.set_ylim(max(bottom, -3 * scale * last), min(top, 3 * scale * last))
@@ -217,8 +222,8 @@ def time_axis(axes: Any) -> None:
     """Label a time axis briefly."""
     from matplotlib.dates import AutoDateLocator, ConciseDateFormatter
 
-    axes.xaxis.set_major_locator(locator := AutoDateLocator(minticks=3, maxticks=9))
-    axes.xaxis.set_major_formatter(ConciseDateFormatter(locator))
+    axes.xaxis.set_major_locator(locator := AutoDateLocator(minticks=3, maxticks=9))  # type: ignore[no-untyped-call]
+    axes.xaxis.set_major_formatter(ConciseDateFormatter(locator))  # type: ignore[no-untyped-call]
     axes.set_xlabel("Time (UTC)")
 
 

@@ -122,7 +122,8 @@ def serve(
     """
     choice = choose(name, key, internal=internal, root=root)
     reply, answer, facts = _call(choice.release, inputs)
-    request_id = logger.log(choice, key, inputs=inputs, tags=tags, **facts | signals)
+    facts |= signals
+    request_id = logger.log(choice, key, inputs=inputs, tags=tags, **facts)
     waiting, inputs = None, dict(inputs)
 
     def rehearse(release: Release) -> None:
@@ -131,9 +132,10 @@ def serve(
                 _, its, found = _call(release, inputs)
             except PromptlabError:  # it cannot take inputs that the control took
                 its, found = None, {"outcome": "error", "error": True}
+            found["agrees"] = None if answer is None else its == answer
             logger.log(
                 Choice(release, "shadow", choice.stage, choice.experiment), key, inputs=inputs,
-                tags=tags, request_id=f"{request_id}-shadow", agrees=None if answer is None else its == answer, **found,
+                tags=tags, request_id=f"{request_id}-shadow", **found,
             )  # fmt: skip
         finally:
             _room.release()

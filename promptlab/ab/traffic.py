@@ -41,7 +41,7 @@ class Traffic:
             keep = self._left_out(keep & among(frame, name, tried), "in shadow or internal", keep)
         keep = self._left_out(keep & (codes < 0), f"with no {self.column}", keep)
         self.rows = slice(None) if keep.all() else np.flatnonzero(keep)
-        self.arms, self.arm = self._arms(codes[self.rows], names, control, keep)
+        self.arms, self.arm = self._arms(codes[self.rows], names, control)
         self.user, self.assumed = users(frame, unit)
         self.user = None if self.user is None else self.user[self.rows]
         self.stages, self.stage = self._stages()
@@ -53,10 +53,11 @@ class Traffic:
             self.notes.append(f"Left out {count:,} requests {why}.")
         return keep & ~rows if count else keep
 
-    def _arms(self, codes: Any, names: Any, control: object, keep: Any) -> tuple[list[str], Any]:
-        present = range(len(names)) if len(names) <= 2 and keep.all() else pd.unique(codes)
-        present = [n for n in present if len(names) > 2 or (codes == n).any()]
-        found = list({names[n].casefold(): names[n] for n in present[: 10 * MAX_ARMS]}.values())
+    def _arms(self, codes: Any, names: Any, control: object) -> tuple[list[str], Any]:
+        present = (
+            [n for n in range(2) if (codes == n).any()] if len(names) < 3 else pd.unique(codes)
+        )
+        found = [names[n] for n in present[: MAX_ARMS + 1]]
         if not 2 <= len(found) <= MAX_ARMS:
             raise PromptlabError(
                 f"{self.column} holds {listed(found) or 'nothing'} in the traffic that can be "
@@ -67,8 +68,8 @@ class Traffic:
             marked = pd.unique(codes[among(self.frame, "cohort", _CONTROLS[:2])[self.rows]])
             control = names[marked[0]] if len(marked) == 1 else _usual_control(found)
         first = found.pop(_position(control, found, "control"))
-        order = {name.casefold(): n for n, name in enumerate([first, *found])}
-        return [first, *found], np.array([order.get(n.casefold(), 0) for n in names], "i1")[codes]
+        order = pd.Index([first, *found])
+        return list(order), order.get_indexer(names).astype(np.int8)[codes]
 
     def _stages(self) -> tuple[list[str], Any]:
         self.ramp_seen = "stage" in self.frame and bool(self.frame["stage"].notna().any())
@@ -123,9 +124,9 @@ class Traffic:
 
     def distinct(self) -> tuple[int, ...]:
         """How many users each arm has had."""
-        if self.user is None or self.design.visit_user is None:
-            return tuple(self.users[0].sum(axis=0).tolist())
         design = self.design
+        if design.visit_user is None:
+            return tuple(self.users[0].sum(axis=0).tolist())
         pairs = (design.visit_user * design.arms + design.visit_cell % design.arms)[design.seen]
         return tuple(np.bincount(pd.unique(pairs) % design.arms).tolist())
 

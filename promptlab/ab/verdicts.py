@@ -39,7 +39,7 @@ def test(
         margin: A loss of up to this much, in the metric's units, is good enough.
         prompt: Which prompt, if the log holds several. Likewise `experiment`.
     """
-    names = [metric] if metric is None or isinstance(metric, str) else list(metric) or [None]
+    names: list[Any] = [metric] if isinstance(metric, str) else list(metric or [None])
     frame = requests(log, arm, unit, *names)
     traffic = Traffic(
         frame, arm=arm, control=control, unit=unit, prompt=prompt, experiment=experiment

@@ -42,10 +42,12 @@ def numbers(frame: "pd.DataFrame", column: str) -> "pd.Series[float]":
     if pd.api.types.is_numeric_dtype(cells):
         values = cells.to_numpy(float, na_value=np.nan)
     elif (values := _cast(frame, column, "float64")) is None:
-        codes, text = _spellings(cells)
+        codes, text, _ = _spellings(cells)
+        text = text.str.replace("[\u00a0\u202f'’$€£₩]", "", regex=True).str.normalize("NFKC")
         text = text.str.lower().replace(_WORDS).str.replace("\u2212", "-")
+        if "_" in fold(column):  # `812 ms` under latency_ms
+            text = text.str.removesuffix(" " + fold(column).rpartition("_")[2])
         text = text.str.replace(r"^\((.*\d.*)\)$", r"-\1", regex=True)
-        text = text.str.replace("[\u00a0\u202f'’$€£₩]", "", regex=True)
         text = text.str.strip().str.replace(r" (\d{3})\b", r"\1", regex=True)
         percent, text = text.str.endswith("%"), text.str.removesuffix("%").str.strip()
         decimal, doubt = _decimal_mark(text, frame.attrs.get("separator"))
@@ -61,16 +63,64 @@ def numbers(frame: "pd.DataFrame", column: str) -> "pd.Series[float]":
     return pd.Series(values, cells.index, name=column, copy=False)
 
 
-def labels(frame: "pd.DataFrame", column: str) -> tuple[Any, "pd.Series[str]"]:
-    """A column as codes (-1 for blank) and the names they stand for. 7, 7.0 and " 7" are one."""
+def labels(
+    frame: "pd.DataFrame", column: str, *, exact: bool = False
+) -> tuple[Any, "pd.Series[str]"]:
+    """A column as codes (-1 for blank) and the names they stand for, each as first spelt.
+
+    7, 7.0 and " 7" are one label. Unless `exact`, as for ids, so are `Base` and `base`.
+    """
     import numpy as np
     import pandas as pd
 
-    codes, text = _spellings(frame[column])
-    merged, names = pd.factorize(text.mask(text == ""))
+    codes, text, tidied = _spellings(frame[column])
+    if exact and not tidied:
+        return codes, text
+    keys = text if exact else text.str.normalize("NFKC").str.lower()
+    merged = pd.factorize(keys.mask(text == ""))[0]
+    names = text[(merged >= 0) & ~pd.Series(merged).duplicated()].reset_index(drop=True)
     if len(names) < len(text):
         codes = np.append(merged, -1).astype(codes.dtype)[codes]
-    return codes, pd.Series(names, dtype=str)
+    return codes, names
+
+
+def identities(frame: "pd.DataFrame", column: str) -> Any:
+    """Codes that group a column of ids as `labels(exact=True)` does, but faster if it is long."""
+    import numpy as np
+    import pandas as pd
+    import pyarrow as pa
+    import pyarrow.compute as pc
+
+    cells = frame[column]
+    if cells.dtype.kind in "iuf":
+        return pd.factorize(cells)[0]
+    if not isinstance(cells.dtype, pd.StringDtype) or len(cells) < 100_000:
+        return labels(frame, column, exact=True)[0]
+    # Numbers are quicker to tell apart than text, so each id is hashed, eight bytes at a time. Of
+    # a million ids, two share a hash in about one table in 40 million.
+    text, hashes = pa.chunked_array(pa.array(cells, pa.large_string())), np.zeros(len(cells), "u8")
+    masks = np.array([2 ** (8 * n) - 1 for n in range(9)], "u8")
+    for start in range(0, len(cells), 2**15):
+        part = pc.utf8_trim_whitespace(text.slice(start, 2**15).fill_null("")).combine_chunks()
+        edges = np.frombuffer(part.buffers()[1], "i8")[: len(part) + 1]
+        data, sizes = part.buffers()[2].to_pybytes() + bytes(8), np.diff(edges)
+        if sizes.max() > 128:
+            return labels(frame, column, exact=True)[0]
+        words = np.ndarray(len(data) - 7, "<u8", data, strides=(1,))
+        mixed = sizes.astype("u8") * np.uint64(0xBF58476D1CE4E5B9)
+        for at in range(0, sizes.max(), 8):
+            word = words[np.minimum(edges[:-1] + at, len(words) - 1)]
+            step = (mixed ^ word & masks[(sizes - at).clip(0, 8)]) * np.uint64(0x9E3779B97F4A7C15)
+            mixed = np.where(sizes > at, step ^ step >> np.uint64(29), mixed)
+        hashes[start : start + len(part)] = mixed
+    # Most hashes get a slot of a table to themselves; only those that lose theirs are looked up.
+    slot, table = (hashes >> np.uint64(42)).view("i8"), np.zeros(2**22, "u8")
+    table[slot] = hashes
+    taken = np.cumsum(table != 0, dtype="i4") - 1
+    codes, lost = taken[slot], np.flatnonzero(table[slot] != hashes)
+    codes[lost] = taken[-1] + 1 + pd.factorize(hashes[lost])[0]
+    codes[hashes == 0] = -1
+    return codes
 
 
 def dates(frame: "pd.DataFrame", column: str) -> "pd.Series[pd.Timestamp]":
@@ -89,7 +139,7 @@ def dates(frame: "pd.DataFrame", column: str) -> "pd.Series[pd.Timestamp]":
     for zone in ("UTC", None):
         if (cast := _cast(frame, column, "timestamp", zone)) is not None:
             return pd.Series(cast, cells.index, name=column).dt.tz_localize("UTC")
-    codes, text = _spellings(cells)
+    codes, text, _ = _spellings(cells)
     blank = text.str.lower().isin([*_BLANKS, "nat"])
     if text[~blank].str.fullmatch(r"\d+([.,]\d+)?").all():
         return _from_numbers(frame, column)
@@ -142,8 +192,8 @@ def _from_numbers(frame: "pd.DataFrame", column: str) -> "pd.Series[pd.Timestamp
     return found
 
 
-def _spellings(cells: "pd.Series[Any]") -> tuple[Any, "pd.Series[str]"]:
-    """Each cell's code (-1 if missing) and the distinct cells as trimmed text."""
+def _spellings(cells: "pd.Series[Any]") -> tuple[Any, "pd.Series[str]", bool]:
+    """Each cell's code (-1 if missing), the distinct cells as trimmed text, and if any changed."""
     import pandas as pd
 
     if isinstance(cells.dtype, pd.CategoricalDtype):
@@ -156,7 +206,8 @@ def _spellings(cells: "pd.Series[Any]") -> tuple[Any, "pd.Series[str]"]:
     text = pd.Series(distinct)
     if text.dtype.kind in "fO" and not isinstance(text.dtype, pd.StringDtype):
         text = text.astype(object).map(lambda c: str(int(c) if _whole(c) else c))
-    return codes, text.astype(str).str.strip()
+    trimmed = text.astype(str).str.strip()
+    return codes, trimmed, not trimmed.equals(text) or bool((trimmed == "").any())
 
 
 def _whole(cell: Any) -> bool:

@@ -4,6 +4,7 @@ They are read a block at a time and kept compact. Whatever is not plainly laid o
 `tables.read_table`, so both give the same cells.
 """
 
+import codecs
 import io
 import os
 from collections.abc import Collection, Iterator
@@ -55,6 +56,8 @@ def read_stream(source: Any, *, expect: Collection[str] = (), text: bool = False
         raise PromptlabError(f"There are no rows in {path}.")
     frame = _joined(blocks)
     frame.index += readers[0].first_row
+    if all(cells.hasnans for _, cells in frame.items()):
+        frame = frame.dropna(how="all")
     frame.attrs = {"place": str(path), "separator": readers[0].separator}
     frame.attrs["notes"] = [note for reader in readers for note in reader.notes()]
     return frame
@@ -141,13 +144,17 @@ class _Reader:
             default_column_type=pa.string(), null_values=[""], strings_can_be_null=True
         )
         rows, last = 0, None
-        with pa.input_stream(source) as file:
+        with pa.input_stream(source) as whole:
+            cut = _cut_character(whole)
+            file = whole.get_stream(0, whole.size() - cut) if cut else whole
             file.read(len(head.encode()) - len(body[skipped:].encode()))
             one_thread = csv.ReadOptions(use_threads=False, block_size=_BLOCK // 4)
             for batch in csv.open_csv(file, one_thread, options, texts):
                 rows += batch.num_rows
                 last = batch.columns[-1][-1].as_py() if batch.num_rows else last
                 yield pa.table(batch)
+        if cut and not short:
+            raise UnicodeError
         # An unclosed quote swallows the lines after it, and must not pass for one torn line.
         swallowed = any("\n" in cell for cell in [last or "", *(row.text for row in short)])
         if swallowed or any(
@@ -175,9 +182,16 @@ class _Reader:
         return pa.table(kept)
 
 
+def _cut_character(file: Any) -> int:
+    """How many bytes at the end of a file are only the start of a UTF-8 character."""
+    tail = file.read_at(3, file.size() - 3) if file.seekable() and file.size() > 3 else b""
+    (decoder := codecs.getincrementaldecoder("utf-8")("ignore")).decode(tail)
+    return len(decoder.getstate()[0])
+
+
 def _object(line: bytes) -> dict[str, Any] | None:
     try:
-        row = orjson.loads(line)
+        row = orjson.loads(line.rstrip(b",\r"))
     except orjson.JSONDecodeError:
         try:  # Python's own writer spells a missing number NaN, which is not JSON
             row = orjson.loads(line.replace(b": NaN", b": null").replace(b":NaN", b":null"))
