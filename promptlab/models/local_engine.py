@@ -105,7 +105,7 @@ class Engine:
         self, requests: Sequence[Request], served: str
     ) -> Iterator[list[tuple[int, Reply]]]:
         """Replies with their positions, a batch at a time."""
-        batched, alone, refused = [], [], []
+        batched, alone, refused = list[Row](), list[Row](), []
         for index, request in enumerate(requests):
             prompt = self.encode(request["messages"])
             if prompt is None:

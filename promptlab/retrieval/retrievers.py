@@ -98,7 +98,10 @@ class Indexed(Retriever):
         with _searching:
             index = self._index()
             scored = zip(asked, self._scores(index, texts), strict=True)
-            hits = [_top(index, *each, depth) for each in progress(scored, "Searching", len(asked))]
+            hits = [
+                _top(index, query, scores, depth)
+                for query, scores in progress(scored, "Searching", len(asked))
+            ]
             if self.reranker:
                 hits = reranked(self._weights(str(self.reranker)), texts, hits)
         found = dict(zip(asked, hits, strict=True))
@@ -183,7 +186,7 @@ def from_profile(profile: Mapping[str, Any], root: Path, *, usable: bool = True)
     """
     options = dict(profile)
     kind = str(options.pop("kind", "bm25")).lower()
-    kinds = {"bm25": BM25, "dense": Dense, "hybrid": Hybrid}
+    kinds: dict[str, type[Indexed]] = {"bm25": BM25, "dense": Dense, "hybrid": Hybrid}
     if kind == "function":
         return Function(str(options.get("function")))
     if kind not in kinds:
@@ -222,7 +225,7 @@ def _asks(case: Case, query: str) -> bool:
     values = {same_text(as_text(value)) for value in case.inputs.values()}
     if not query:
         return "" in values
-    text, starts, seen = f"{query} ", [0], set()
+    text, starts, seen = f"{query} ", [0], set[int]()
     while starts:
         start = starts.pop()
         ends = {start + len(v) + 1 for v in values if text.startswith(f"{v} ", start)} - seen
