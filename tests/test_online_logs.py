@@ -162,6 +162,14 @@ def test_a_torn_last_line_costs_nothing_else(root, name, whole, line):
     assert f"torn line {line}" in repr(found)
 
 
+@pytest.mark.parametrize("name", ["a.jsonl", "c.jsonl.gz", "e.csv"])
+def test_plain_files_are_never_held_whole(root, monkeypatch, name):
+    SAVED[name](root / name, pd.DataFrame(ROWS))
+    for whole in ("read_text", "read_table"):
+        monkeypatch.setattr(streams, whole, None)
+    assert len(ab.read_log(name)) == 400
+
+
 def test_a_row_written_after_a_torn_one_survives():
     write("log.jsonl", '{"format":1,"time":"20')
     ab.Logger("log.jsonl").log(make_lab(), "u")

@@ -208,6 +208,8 @@ def test_triage_finds_the_release_its_change_and_the_segment(server):
 def test_triage_does_not_blame_a_release_for_an_outage_or_for_noise():
     found = ab.triage(incident(lambda log: log.day > 8), "error")
     assert (found.release, "No release arrived" in repr(found)) == (None, True)
+    outdone = incident(lambda log: log.prompt_version == "1.0.0")
+    assert ab.triage(outdone, "error").moved_at is None
     assert not any(ab.triage(incident(lambda log: 0, n), "error").moved_at for n in range(5))
 
 

@@ -129,6 +129,12 @@ def test_false_alarms_with_repeat_users():
     assert 0.02 < np.mean(alarms) < 0.09
 
 
+def test_rounding_does_not_set_constant_arms_apart():
+    for seed in range(10):
+        log = visitors(seed=seed).assign(cost_usd=0.0013).drop(columns="user_id")
+        assert ab.test(log, "cost_usd").outcome == "inconclusive"
+
+
 def test_a_handful_of_users_decides_nothing():
     log = pd.DataFrame({"user": np.repeat(range(6), 500), "arm": np.repeat(["a", "b"], 1500)})
     assert ab.test(log.assign(ok=log.arm == "b"), "ok").outcome == "inconclusive"
@@ -224,8 +230,10 @@ def test_repeat_users_need_more_traffic():
     plan = ab.sample_size(log, "success", days=10)
     assert plan.gain == pytest.approx(2.8 * ab.test(log, "success").estimates[0].se, rel=0.05)
     assert plan.design_effect > 2
-    with pytest.raises(PromptlabError, match="same users keep coming back"):
-        ab.sample_size(log, "success", gain=0.002)
+    longer = ab.sample_size(log, "success", days=20)
+    twice = ab.test(pd.concat([log, log]), "success").estimates[0].se
+    assert longer.gain < longer.gain_if_same_users < 2.8 * twice
+    assert "new users arriving" in repr(longer)
 
 
 def test_cookie_cats(data):

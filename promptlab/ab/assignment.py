@@ -18,7 +18,7 @@ def assign(key: str | int, experiment: str, split: Mapping[str, int]) -> str:
         split: Each arm's whole percentage. They add up to 100.
 
     >>> assign("user-42", "summary-test", {"1.2.0": 20, "1.1.0": 80})
-    '1.1.0'
+    '1.2.0'
     """
     place, total, found = bucket(key, experiment), 0, None
     try:

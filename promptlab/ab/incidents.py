@@ -11,6 +11,7 @@ import pandas as pd
 from promptlab.ab.logger import FIELDS, redacted
 from promptlab.ab.logs import Metric, among, measure, requests, selected, times, users
 from promptlab.ab.result import figure, time_axis
+from promptlab.ab.traffic import by_version
 from promptlab.ab.verdicts import FEWEST_USERS
 from promptlab.display import Block, Heading, Shown, Table
 from promptlab.errors import PromptlabError
@@ -107,7 +108,8 @@ def triage(
         found = Metric(title, values, None, found.higher_is_better, rate=True)
     search = _Search(values, when, version, None if user is None else user[keep], found)
     timeline = search.timeline.assign(version=versions[search.timeline["version"]].to_numpy())
-    if (move := search.move()) is None:
+    oldest = min(pd.unique(version), key=lambda code: by_version(versions[code]))
+    if (move := search.move(oldest)) is None:
         return Triage(found, [f"{found.name} did not get worse, beyond chance."], timeline)
     suspect, after, estimate = move
     start = pd.Timestamp(when[after].min(), tz="UTC")
@@ -118,8 +120,8 @@ def triage(
     before = ~after & (version != suspect)
     if suspect is None or not before.any() or search.was_sound(suspect, after):
         findings.append(
-            "No release arrived then. Look at what changed around it: the traffic, the provider's "
-            "model or the corpus."
+            "No release arrived then. Look also at what changed around it: the traffic, the "
+            "provider's model or the corpus."
         )
     if suspect is not None and before.any():
         last = min(search.period[before].max(), search.period[after].min())
@@ -186,18 +188,24 @@ class _Search:
             {"time": when.min() + period * step, "version": arm, "requests": n}
         ).assign(mean=self.sums[arm, period] / n)
 
-    def move(self) -> tuple[int | None, Any, Estimate] | None:
-        """The release (None for all), the requests and the estimate of the clearest worsening."""
+    def move(self, oldest: int) -> tuple[int | None, Any, Estimate] | None:
+        """The release (None for all), the requests and the estimate of the clearest worsening.
+
+        The oldest release is held to its own past, as it does not get worse by being outdone.
+        """
         sums, counts = (
             np.cumsum(np.vstack([part, part.sum(axis=0)])[:, ::-1], axis=1)[:, ::-1]
             for part in (self.sums, self.counts)
         )
-        rest = len(self.values) - counts
-        score = self.sign * (sums - counts * self.values.mean()) / np.sqrt(counts * rest + 1.0)
+        peers = [oldest if row == oldest else -1 for row in range(len(sums))]
+        n, total = counts[peers, :1], sums[peers, :1]
+        score = self.sign * (sums - counts * total / n) / np.sqrt(counts * (n - counts) / n + 1)
         row, period = np.unravel_index(score.argmax(), score.shape)
         suspect = None if row == len(self.sums) else int(row)
         after = (self.period >= period) & (suspect is None or self.version == suspect)
-        found = self._worse(slice(None), after, score.size)
+        found = self._worse(
+            self.version == oldest if row == oldest else slice(None), after, score.size
+        )
         return (suspect, after, found) if found else None
 
     def was_sound(self, suspect: int, after: Any) -> bool:

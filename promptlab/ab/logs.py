@@ -80,7 +80,9 @@ def requests(
         )
     later = [] if feedback is None else [requests(feedback, text=text)]
     if "event" in frame and (marked := among(frame, "event", ["feedback"])).any():
-        later.append(frame[marked].drop(columns=list(FIELDS - {"request_id"}), errors="ignore"))
+        later.append(
+            frame[marked].drop(columns=list(FIELDS - {"request_id", "outcome"}), errors="ignore")
+        )
         later = [] if marked.all() else later
         frame = frame if marked.all() else _rows(frame, ~marked)
     for given in later:
@@ -92,12 +94,17 @@ def requests(
 def _rows(frame: pd.DataFrame, keep: Any) -> pd.DataFrame:
     """Some rows of a frame that is used up, a column at a time so that memory does not double."""
     index = frame.index[keep]
-    kept = {name: frame.pop(name).array[keep] for name in frame.columns}
+    kept = {}
+    for name in frame.columns:
+        kept[name] = frame.pop(name).array[keep]
+        pa.default_memory_pool().release_unused()
     return pd.DataFrame(kept, index, copy=False)
 
 
 def _join(frame: pd.DataFrame, feedback: pd.DataFrame) -> list[str]:
-    ids = [pa.array(f[need(f, "request_id")].astype(str)) for f in (frame, feedback)]
+    ids = [
+        pa.array(f[need(f, "request_id")].astype(str), pa.large_string()) for f in (frame, feedback)
+    ]
     said = feedback.drop(columns=["request_id", "time", "event", "format"], errors="ignore")
     known = pc.unique(ids[1]).drop_null()
     slot, given = (pc.index_in(i, value_set=known).fill_null(-1).to_numpy() for i in ids)

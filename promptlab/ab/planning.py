@@ -3,6 +3,7 @@
 import math
 from collections.abc import Callable
 from dataclasses import asdict, dataclass
+from numbers import Real
 from typing import Any
 
 import numpy as np
@@ -26,6 +27,7 @@ class TrafficPlan(Shown):
         total: Requests in both arms, of which `treatment` go to the challenger.
         days: At `per_day` requests a day; None if that is unknown.
         design_effect: How many times more requests repeat users make necessary.
+        gain_if_same_users: What it finds if it outlasts the log and no new users arrive.
     """
 
     total: int
@@ -39,6 +41,7 @@ class TrafficPlan(Shown):
     power: float
     alpha: float
     design_effect: float
+    gain_if_same_users: float
     is_rate: bool
 
     def to_frame(self) -> pd.DataFrame:
@@ -49,12 +52,18 @@ class TrafficPlan(Shown):
         repeats = "independent users, one request each"
         if self.design_effect > 1:
             repeats = f"that repeat users need {self.design_effect:,.1f} times the requests"
+        worst = figure(self.gain_if_same_users, self.is_rate, "+")
+        caveat = (
+            "This is longer than the log, so it counts on new users arriving. If only the same "
+            f"ones come back, it finds about {worst}."
+        )
         return [
             f"{self.total:,} requests{days}: {self.control:,} to the control and "
             f"{self.treatment:,} to the challenger.",
             f"That finds {figure(self.gain, self.is_rate, '+')} from "
             f"{figure(self.baseline, self.is_rate)} with {self.power:.0%} power at the two-sided "
             f"{100 * self.alpha:g}% level. It assumes {repeats}, and one look.",
+            *[caveat] * (self.gain_if_same_users / self.gain > 1.05),
         ]
 
 
@@ -78,9 +87,10 @@ def sample_size(
     """
     if [gain, days, total].count(None) != 2 or (log is None and rate is None):
         raise PromptlabError("Give a rate or a log, and exactly one of gain, days and total.")
-    for name, value in {"rate": rate, "share": share, "power": power, "alpha": alpha}.items():
-        if value is not None:
-            check_number(name, value, 1e-9, 1 - 1e-9)
+    for name, value in {"rate": rate, "share": share, "alpha": alpha}.items():
+        if value is not None and not (isinstance(value, Real) and 0 < value < 1):
+            raise PromptlabError(f"{name} is {value!r}. Make it a share between 0 and 1, like 0.2.")
+    check_number("power", power, 0.5, 0.9999)
     for name, value in {"per_day": per_day, "days": days, "total": total}.items():
         if value is not None:
             check_number(name, value, 1e-3)
@@ -91,8 +101,8 @@ def sample_size(
     if days and not per_day:
         raise PromptlabError("days needs the daily traffic. Pass per_day.")
 
-    def effect(n: float) -> float:
-        return past.effect(n / per_day if per_day else None) if past else 1
+    def effect(n: float, same_users: bool = False) -> float:
+        return past.effect(n / per_day if per_day else None, same_users) if past else 1
 
     def enough(n: float, change: float) -> bool:
         before, after = (spread or r * (1 - r) for r in (level, level + change))
@@ -101,10 +111,7 @@ def sample_size(
     if gain is not None:
         check_number("gain", gain, *(() if spread else (-level, 1 - level)))
         if not gain or not enough(_MOST, gain):
-            raise PromptlabError(
-                f"No amount of traffic finds a gain of {gain:g}"
-                f"{', as the same users keep coming back' * bool(past)}. Plan for a larger gain."
-            )
+            raise PromptlabError(f"No amount of traffic finds a gain of {gain:g}. Plan for more.")
         n = _least(lambda size: enough(size, gain or 0), _MOST)
         n = math.ceil(n * (least := min(share, 1 - share))) / least  # which keeps the split exact
     else:
@@ -115,7 +122,8 @@ def sample_size(
         gain = sign * _least(lambda change: enough(n, sign * change), most)
     return TrafficPlan(
         round(n), round(n) - round(n * share), round(n * share), n / per_day if per_day else None,
-        per_day, level, gain, share, power, alpha, effect(n), spread is None,
+        per_day, level, gain, share, power, alpha, effect(n),
+        gain * math.sqrt(effect(n, same_users=True) / effect(n)), spread is None,
     )  # fmt: skip
 
 
@@ -155,7 +163,8 @@ class _Past:
                 halves = design_effect(values, 2 * user[keep] + early)
                 self.growth = max(0, self.whole - halves) / (self.span / 2)
 
-    def effect(self, days: float | None) -> float:
+    def effect(self, days: float | None, same_users: bool) -> float:
         """The design effect after some days, drawn through the log's halves and its whole."""
         ahead = 0 if days is None else days - self.span
+        ahead = ahead if same_users else min(ahead, 0)
         return float(self.blanks * max(1, self.whole + self.growth * ahead))

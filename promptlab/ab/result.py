@@ -18,7 +18,7 @@ if TYPE_CHECKING:
     from promptlab.display.plots import Plot
 
 _BESIDE = ("p95_latency_ms", "p99_latency_ms", "cost_usd", "output_tokens")
-_MOST_LOOKS = 60
+_MOST_LOOKS, _MOST_BANDS = 60, 4
 
 
 def figure(value: float, rate: bool, sign: str = "", *, unit: bool = True) -> str:
@@ -169,7 +169,7 @@ class LiveVerdict(Shown):
         better = "higher" if self.metric.higher_is_better else "lower"
         return [
             Heading(f"{self.outcome.capitalize()} {self.winner or ''}".strip()),
-            *self.reasons[:8],
+            *sorted(self.reasons, key=lambda reason: "could be chance" in reason)[:6],
             Table(pd.DataFrame(rows), {"change": "+.1%", "p": ".2g"}),
             *[f"Also worse than the control: {', '.join(costs[:8])}."] * bool(costs),
             f"Read {self.read}; {looks}; {better} is better{several}.",
@@ -183,7 +183,8 @@ class LiveVerdict(Shown):
 
         if self.planned and self.traffic and "time" in self.traffic.frame:
             return self._plot_days()
-        table = [(m, r) for m, r in self._table if np.isfinite(r["low"])]
+        table = self._table[: len(self.arms) - 1] if len(self.arms) > 8 else self._table
+        table = [(m, r) for m, r in table if np.isfinite(r["low"])]
         if not table:
             raise PromptlabError("There is too little traffic for an interval to plot.")
         table = [(m, r) for m, r in table if r["baseline_mean"]] or table[:1]
@@ -202,18 +203,22 @@ class LiveVerdict(Shown):
 
         plot, axes = plots.figure()
         scale = 100 if self.metric.rate else 1
-        for arm, rows in self.days.groupby("arm", sort=False):
+        shown = self.days.tail(len(self.arms) - 1).sort_values("p").head(_MOST_BANDS)
+        for arm, rows in self.days[self.days["arm"].isin(shown["arm"])].groupby("arm", sort=False):
             (line,) = axes.plot(rows["day"], scale * rows["diff"], "o-", label=plots.label(arm))
             band = (scale * rows["low"], scale * rows["high"])
             axes.fill_between(rows["day"], *band, color=line.get_color(), alpha=0.18)
-        last = np.abs(self.days.tail(len(self.arms) - 1)[["low", "high"]].to_numpy()).max()
+        last = np.abs(shown[["low", "high"]].to_numpy()).max()
         if 0 < last < np.inf:  # the first days' intervals would flatten the rest
             bottom, top = axes.get_ylim()
             axes.set_ylim(max(bottom, -3 * scale * last), min(top, 3 * scale * last))
         axes.axhline(0, color=plots.GREY, linewidth=1, linestyle="--")
         axes.set_ylabel(f"Change in {plots.label(self.metric.name)}{' (points)' * (scale > 1)}")
-        axes.set_title(f"Against {plots.label(self.arms[0])}: 95% interval, valid at every look")
-        axes.legend(ncols=1 + len(self.arms) // 12, fontsize="small")
+        axes.set_title(
+            f"Against {plots.label(self.arms[0], 28)}: 95% interval, valid at every look"
+        )
+        some = f"The {len(shown)} clearest of {len(self.arms) - 1}"
+        axes.legend(title=some if len(shown) < len(self.arms) - 1 else None, fontsize="small")
         time_axis(axes)
         return plot
 

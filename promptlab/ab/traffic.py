@@ -20,7 +20,7 @@ Split = Mapping[Any, Any] | Sequence[float] | float | None
 
 MISMATCH_P = 0.001
 MAX_ARMS, MAX_STAGES = 50, 400
-_CONTROLS = ("control", "baseline", "current", "production", "champion", "old", "original")
+_CONTROLS = ("control", "baseline", "current", "production", "champion", "old", "original", "false")
 
 
 class Traffic:
@@ -63,7 +63,7 @@ class Traffic:
                 f"{self.column} holds {listed(found) or 'nothing'} in the traffic that can be "
                 f"compared, and a test takes 2 to {MAX_ARMS} arms. Name their column with arm=."
             )
-        found.sort(key=lambda name: re.sub(r"\d+", lambda n: n[0].zfill(20), name.casefold()))
+        found.sort(key=by_version)
         if control is None:
             marked = pd.unique(codes[among(self.frame, "cohort", _CONTROLS[:2])[self.rows]])
             control = names[marked[0]] if len(marked) == 1 else _usual_control(found)
@@ -107,13 +107,12 @@ class Traffic:
 
     def _days(self) -> tuple[list[str], Any]:
         when = times(self.frame)[self.rows]
-        for step, word in (("h", "hour"), ("D", "day"), ("W", "week")):  # noqa: B007
-            codes, found = pd.factorize(when.astype(f"M8[{step}]").view(int), sort=True)
-            if len(found) <= (72 if step == "h" else MAX_STAGES):
-                break
+        days = (np.nanmax(when) - np.nanmin(when)) / np.timedelta64(1, "D")
+        step, word = ("h", "hour") if days < 7 else ("D", "day") if days < 365 else ("M", "month")
+        codes, found = pd.factorize(when.astype(f"M8[{step}]").view(int), sort=True)
         self.notes.append(
             f"The split changes over time and the log names no stage, so arms are compared within "
-            f"each {word}. A stage column would be exact."
+            f"each {word} that it shows. A stage column would be exact."
         )
         return [str(start) for start in found.view(f"M8[{step}]")], codes
 
@@ -191,6 +190,11 @@ def read_split(split: Split, arms: list[str]) -> list[float] | None:
             f"{dict.fromkeys(arms, round(100 / len(arms)))}."
         )
     return [float(share) for share in shares]
+
+
+def by_version(name: str) -> str:
+    """A key that sorts 1.9 before 1.10."""
+    return re.sub(r"\d+", lambda digits: digits[0].zfill(20), name.casefold())
 
 
 def _position(name: object, names: list[str], kind: str) -> int:

@@ -25,7 +25,11 @@ MAX_LINE = 2**24
 _BLOCK = 2**24
 _LONG = 100  # bytes a cell; a column that averages more is prose, not a label or a figure
 _STREAMED = (".jsonl", ".ndjson", ".csv", ".tsv", ".txt", ".parquet")
-_TYPES = {pa.bool_(): pd.BooleanDtype(), pa.int64(): pd.Int64Dtype()}
+_TYPES = {
+    pa.bool_(): pd.BooleanDtype(),
+    pa.int64(): pd.Int64Dtype(),
+    pa.large_string(): pd.StringDtype("pyarrow", na_value=float("nan")),
+}
 
 
 def read_stream(source: Any, *, expect: Collection[str] = (), text: bool = False) -> pd.DataFrame:
@@ -73,7 +77,7 @@ class _Reader:
         with explained(f"read {self.path}"):
             if kind_of(self.path) == ".parquet":
                 batches = parquet.ParquetFile(self.path, pre_buffer=False).iter_batches(2**18)
-                return [self._compact(pa.table(batch)) for batch in batches]
+                return [self._compact(pa.Table.from_batches([batch])) for batch in batches]
             parse = self._lines if kind_of(self.path) in (".jsonl", ".ndjson") else self._delimited
             with suppress(UnicodeError, pa.ArrowInvalid):
                 return [self._compact(block) for block in parse(self.path)]
@@ -152,7 +156,7 @@ class _Reader:
             for batch in csv.open_csv(file, one_thread, options, texts):
                 rows += batch.num_rows
                 last = batch.columns[-1][-1].as_py() if batch.num_rows else last
-                yield pa.table(batch)
+                yield pa.Table.from_batches([batch])  # `pa.table` would pin every column
         if cut and not short:
             raise UnicodeError
         # An unclosed quote swallows the lines after it, and must not pass for one torn line.
@@ -184,7 +188,10 @@ class _Reader:
 
 def _cut_character(file: Any) -> int:
     """How many bytes at the end of a file are only the start of a UTF-8 character."""
-    tail = file.read_at(3, file.size() - 3) if file.seekable() and file.size() > 3 else b""
+    if not file.seekable() or file.size() < 3:
+        return 0
+    tail = file.read_at(3, file.size() - 3)
+    file.seek(0)
     (decoder := codecs.getincrementaldecoder("utf-8")("ignore")).decode(tail)
     return len(decoder.getstate()[0])
 
@@ -244,10 +251,10 @@ def _common_type(pieces: list[Any]) -> Any:
     kinds = {piece.type for piece in pieces}
     if len(kinds) == 1:
         return kinds.pop()
-    if kinds <= {pa.bool_(), pa.int64(), pa.float64()}:
+    if kinds and kinds <= {pa.bool_(), pa.int64(), pa.float64()}:
         return pa.float64()
     coded = sum(len(piece) for piece in pieces if pa.types.is_dictionary(piece.type))
-    few = 2 * coded > sum(map(len, pieces))
+    few = 2 * coded >= sum(map(len, pieces))  # so a column of blanks takes a byte a row
     return pa.dictionary(pa.int32(), pa.large_string()) if few else pa.large_string()
 
 

@@ -182,6 +182,7 @@ class Design:
             pull = np.concatenate(pulls)
             joint = np.bincount(np.concatenate(who), pull)
             variance = np.maximum(variance + joint @ joint - pull @ pull, 0)
+        variance += (1e-9 * sides[0]) ** 2  # or rounding would set two constant arms apart
         users = min(self._distinct(side) for side in zip(*pairs, strict=True))
         df = np.inf if alone else max(users - 1, 1)
         return Estimate(sides[0], sides[1], center, np.sqrt(variance), 4 * sizes.sum(), users, df)
