@@ -68,6 +68,7 @@ def eager_users():
     for name, steps in {
         "tweaks and decides 40 times on 200 cases": [(n, 200) for n in range(1, 41)],
         "adds 25 cases at a time, from 50 to 1,025": [(1, n) for n in range(50, 1026, 25)],
+        "adds 100 cases at a time, from 400 to 2,000": [(1, n) for n in range(400, 2001, 100)],
     }.items():
         rivals, cases = steps[-1]
         p = np.concatenate(

@@ -107,6 +107,7 @@ def replay(name, matrix, baseline):
 def real_scores():
     for name in ("alpacaeval2", "llmbar"):
         matrix = pd.read_csv(DATA / name / "scores.csv").iloc[:, 1:]
+        matrix = matrix.drop(columns="NullModel", errors="ignore")  # it games the judge: too easy
         ranked = matrix.mean().sort_values().index
         replay(f"{name}, median baseline", matrix, ranked[len(ranked) // 2])
         replay(f"{name}, fifth best as baseline", matrix, ranked[-5])

@@ -110,6 +110,21 @@ def test_copies_of_a_case_add_no_evidence():
     assert lab.compare(play(copies, **discordant(4, 1, 20))).readings == ("cannot tell",)
 
 
+def test_outputs_made_elsewhere_are_not_copies_for_sharing_an_answer():
+    table = long(**discordant(30, 2, 100))
+    table = table.assign(output=table.pop("score").map({0: "no", 1: "yes"}), expected="yes")
+    verdict = lab.decide(lab.score(table, [lab.scorers.exact_match]))
+    assert (verdict.outcome, verdict.tries) == ("promote", None)
+
+
+def test_variants_by_index_by_value_and_with_odd_names():
+    wide = pd.DataFrame(discordant(15, 5, 100))
+    assert row(wide, variants=wide.columns).wins == 15
+    results = play(**{"old ": wide.old, "old": wide.new, "third": wide.old})
+    assert row(results, baseline=results.variants["old"]).losses == 15
+    assert lab.decide(results, variants=["third", "old "]).challenger == "old "
+
+
 def test_a_group_column_that_names_the_arms_is_no_cluster():
     table = long(**discordant(30, 2, 100))
     assert lab.compare(table.assign(group=table.variant)).readings == ("better",)
@@ -158,7 +173,7 @@ def test_versions_of_a_case_set_are_compared_on_unchanged_cases():
     ]
     found = lab.compare(runs)
     assert found.to_frame().n[0] == 29
-    assert "different versions" in repr(found) and "'c3'" in repr(found)
+    assert "different versions" in repr(found) and "'c3', 'c30'" in repr(found)
 
 
 def test_sheets_as_people_save_them(root):

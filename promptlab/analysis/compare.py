@@ -199,10 +199,8 @@ def compare(
     kept = (rows["n"] > 0).to_numpy()
     rows = rows[kept].reset_index(drop=True)
     rows["p_adjusted"] = rows["p"] if sheet.plan else holm(rows["p"])
-    found, notes = (
-        (rows["p_adjusted"] < alpha).to_numpy(copy=True),
-        scores.notes([base, *challengers]),
-    )
+    found = (rows["p_adjusted"] < alpha).to_numpy(copy=True)
+    notes = scores.notes([base, *challengers])
     if found.any() and not scores.complete:
         # Each finding must stand at the level at which it was made.
         bar = (rows["p"] * alpha / rows["p_adjusted"]).fillna(alpha / len(rows))

@@ -125,7 +125,7 @@ def effects(
     scores = Scores(sheet, sheet.metric(metric), higher_is_better)
     asked = [need(sheet.frame, name) for name in asked]
     design = _design(sheet, asked, scores.metric)
-    inside = design.index[~np.isnan(scores.by_case).all(axis=1)[design.index]].tolist()
+    inside = [n for n in design.index.tolist() if not np.isnan(scores.by_case[n]).all()]
     levels = _levels(design.loc[inside], ours=sheet.has("variant_hash"))
     if not levels or not set(asked or levels) & set(levels):
         raise PromptlabError(
@@ -133,7 +133,7 @@ def effects(
             "variants with grid or ablate, or name the columns with factors=[…]."
         )
     cells, names = design.loc[inside, list(levels)], list(levels)
-    found = contrasts(np.column_stack([pd.Index(levels[f]).get_indexer(cells[f]) for f in names]))
+    found = contrasts(np.column_stack([pd.Categorical(cells[f], levels[f]).codes for f in names]))
 
     def named(term: Term) -> tuple[str, str]:
         return (
@@ -152,7 +152,7 @@ def effects(
             "change one alone, or use compare."
         )
     values = scores.by_case if len(inside) == len(sheet.names) else scores.by_case[inside]
-    whole = ~np.isnan(values).any(axis=0)
+    whole = np.asarray(~np.isnan(values).any(axis=0))
     if not whole.any():
         raise PromptlabError(f"No case has a {scores.metric} score in every cell. Run the rest.")
     values, weights = values if whole.all() else values[:, whole], found.weights[shown]
@@ -195,7 +195,7 @@ def _design(sheet: Sheet, asked: list[str], metric: str) -> pd.DataFrame:
         if not named and (fold(name) in COLUMNS or name == metric or fractional):
             continue
         if name in sheet.factors:  # a grid gives all of a variant's rows the same level
-            own, found = labels(sheet.frame[name].iloc[sheet.first_rows])
+            own, found = labels(sheet.frame[name].iloc[sheet.first_rows], tidy=not sheet.results)
         else:
             codes, found = labels(sheet.frame[name])
             if (differs := codes != (own := codes[sheet.first_rows])[sheet.variant]).any():
@@ -212,12 +212,12 @@ def _design(sheet: Sheet, asked: list[str], metric: str) -> pd.DataFrame:
 
 def _levels(cells: pd.DataFrame, ours: bool) -> dict[str, list[str]]:
     """The levels of each factor that varies, the first first."""
-    levels = {name: list(dict.fromkeys(cells[name])) for name in cells}
+    levels = {name: list(dict.fromkeys(cells[name])) for name in cells.columns}
     rows = list(cells.itertuples(index=False, name=None))
     # A grid moves its base to the front, out of the order in which the levels were given.
     full = len(rows) == math.prod(map(len, levels.values()))
     if ours and full and rows != list(product(*levels.values())):
-        levels = {name: list(dict.fromkeys(np.roll(cells[name], -1))) for name in cells}
+        levels = {name: list(dict.fromkeys(np.roll(cells[name], -1))) for name in cells.columns}
     varied = {name: found for name, found in levels.items() if len(found) > 1}
     if sum(map(len, varied.values())) > MAX_TERMS:
         raise PromptlabError(f"The factors have over {MAX_TERMS:,} levels in all. Use compare.")

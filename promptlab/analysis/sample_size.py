@@ -110,7 +110,7 @@ def sample_size(
     626
     """
     _check(gain, cases, discordance, sd, challengers, power, alpha)
-    scores, base, others, notes = None, 0, [], []
+    scores, base, others, notes = None, 0, list[int](), []
     if data is not None:
         sheet = Sheet(data, variants, group)
         scores = Scores(sheet, sheet.metric(metric))

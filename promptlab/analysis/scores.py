@@ -188,9 +188,9 @@ class Scores:
 def pairs(sheet: Sheet, baseline: Any) -> tuple[int, list[int]]:
     """The baseline's position and the challengers'."""
     base = 0 if baseline is None else sheet.position(baseline)
-    if sheet.plan and base:
+    if sheet.results and sheet.plan and sheet.names[base] != sheet.results.baseline:
         raise PromptlabError(
-            f"This race was run against {sheet.names[0]!r}, and its plan covers no other baseline. "
+            f"This race was run against {sheet.results.baseline!r}, and its plan covers no other. "
             f"Run {sheet.names[base]!r} with the variants to compare."
         )
     return base, [n for n in range(len(sheet.names)) if n != base]
@@ -219,4 +219,4 @@ def divisors(sheet: Sheet, others: list[int], alpha: float, tries: int) -> Array
         return np.full(len(others), float(tries))
     looks, reached = tuple(sheet.plan["looks"]), sheet.plan["reached"]
     levels = [level(looks, reached[sheet.names[n]], alpha / 2 / tries) for n in others]
-    return alpha / 2 / np.array(levels)
+    return np.array([alpha / 2 / each for each in levels])

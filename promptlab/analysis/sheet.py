@@ -61,7 +61,9 @@ class Sheet:
         self.metrics = list(dict.fromkeys(metric for run in runs for metric in run.metrics))
         self.factors = list(dict.fromkeys(factor for run in runs for factor in run.factors))
         levels = variants if isinstance(variants, Mapping) else {}
-        variants = [variants] if isinstance(variants, str) else list(variants or ())
+        variants = (
+            [] if variants is None else [variants] if isinstance(variants, str) else [*variants]
+        )
         frame = self.results.rows if self.results else _stacked(parts, [*variants, *factors])
         self.place = frame.attrs.get("place", "the results" if runs else "the table")
         if frame.empty:
@@ -78,19 +80,21 @@ class Sheet:
                 f"There is no column 'variant' in {self.place}, only {listed(frame.columns)}. "
                 "Name it so, or if each variant has its own column, pass variants=[those columns]."
             )
-        self._index(frame, variants or list(self.results.variants if self.results else ()))
+        self._index(frame, variants)
         self._group = need(self.frame, group) if group else find(frame.columns, "group")
         self._described = list(factors)
-        self._drop_changed_cases()
+        self._drop_changed_cases(len({run.cases.hash for run in runs}) > 1 if several else False)
 
     def _index(self, frame: pd.DataFrame, order: Sequence[str] = ()) -> None:
         self.frame = frame
         self.variant, self.names = self._key(need(frame, "variant"))
+        if self.results and not order:
+            order = [name for name in self.results.variants if name in self.names]
         if order and list(order) != self.names:
-            if not self.results or set(order) - self.results.variants.keys():
-                order = [self.names[self.position(name)] for name in order]
-            order = [name for name in dict.fromkeys(order) if name in self.names]
-            self.variant, self.names = pd.Index(order).get_indexer(self.names)[self.variant], order
+            kept = list(dict.fromkeys(map(self.position, order)))
+            places = np.full(len(self.names), -1)
+            places[kept] = range(len(kept))
+            self.variant, self.names = places[self.variant], [self.names[n] for n in kept]
             self.frame, self.variant = frame[self.variant >= 0], self.variant[self.variant >= 0]
         self.case, self.ids = self._key(need(frame, *_IDS))
         self.shape = len(self.names), len(self.ids)
@@ -102,17 +106,19 @@ class Sheet:
         self.cell = self.variant * len(self.ids) + self.case
 
     def _key(self, column: str) -> tuple[Array, list[str]]:
-        codes, names = labels(self.frame[column])
+        codes, names = labels(self.frame[column], tidy=not self.results)
         if (codes < 0).any():
-            row = self.frame.index[codes.argmin()]
+            row = self.frame.index[int(codes.argmin())]
             raise PromptlabError(f"{self.place}, row {row}: {column} is blank. Fill it in.")
         return codes, names
 
-    def _drop_changed_cases(self) -> None:
+    def _drop_changed_cases(self, versions: bool) -> None:
         if self.results or not (column := find(self.frame.columns, "case_hash")):
             return
         version = labels(self.frame[column])[0]
         changed = np.unique(self.case[(version >= 0) & (version != self.first(version)[self.case])])
+        if versions:  # cases that were added or removed between the runs
+            changed = np.union1d(changed, np.flatnonzero(~self.total().all(axis=0)))
         if len(changed) == len(self.ids):
             raise PromptlabError("Every case differs between these results. Run them on one set.")
         if len(changed):
@@ -126,7 +132,7 @@ class Sheet:
         """Where a variant, given by name or as a `Variant`, stands among `names`."""
         if self.results and not isinstance(name, str):
             name = next((key for key, v in self.results.variants.items() if v == name), name)
-        name = str(getattr(name, "name", name)).strip()
+        name = str(getattr(name, "name", name))
         found = name if name in self.names else find(self.names, name)
         if found is None:
             raise unknown("variant", name, self.names, self.place)
@@ -180,7 +186,9 @@ class Sheet:
     def groups(self) -> Array | None:
         """Each case's cluster, or None if all stand alone. Copies of one case are a cluster."""
         links = []
-        for column in filter(None, (self._group, find(self.frame.columns, "case_hash"))):
+        # Outputs that were made elsewhere may come without the inputs that tell cases apart.
+        asked = self.has("variant_hash") and self.frame[need(self.frame, "variant_hash")].count()
+        for column in filter(None, (self._group, asked and find(self.frame.columns, "case_hash"))):
             if not self.frame[column].count():
                 continue
             # A run gives every row of a case the same labels, so one row of each will do.
@@ -229,7 +237,7 @@ class Sheet:
         if name is not None:
             if found := find([*RATES, *self.frame.columns], name):
                 return found
-            others = self.metrics or [c for c in self.frame if fold(c) not in COLUMNS]
+            others = self.metrics or [c for c in self.frame.columns if fold(c) not in COLUMNS]
             raise unknown("metric", name, [*others, *filter(self.has, USAGE)], self.place)
         if found := next(iter(self.metrics), None) or self._first_numeric():
             return found
@@ -241,7 +249,9 @@ class Sheet:
         """The first column of numbers, passing over those that only describe a variant or case."""
         skipped = {*COLUMNS, *_IDS, "expected", "unnamed:_0", "column_1"}
         skipped |= set(map(fold, [self._group, *self.factors, *self._described]))
-        names = [c for c in self.frame if fold(c) not in skipped and _numeric(self.frame[c])]
+        names = [
+            c for c in self.frame.columns if fold(c) not in skipped and _numeric(self.frame[c])
+        ]
         if self.has("variant_hash"):  # the rows of a run, whose factors are text
             names = [name for name in names if self.frame[name].dtype == float] or names
         for name in names[:-1]:
@@ -269,12 +279,17 @@ class Sheet:
         return np.full(len(self.frame), np.nan)
 
 
-def labels(column: "pd.Series[Any]") -> tuple[Array, list[str]]:
-    """A number for each cell (-1 if blank) and the labels that they stand for, as tidy text."""
+def labels(column: "pd.Series[Any]", tidy: bool = True) -> tuple[Array, list[str]]:
+    """A number for each cell (-1 if blank) and the labels that they stand for, as text.
+
+    With `tidy`, spaces around a label do not count, as in a sheet that people typed.
+    """
     try:
         codes, found = pd.factorize(column)
     except TypeError:  # lists or dicts
         codes, found = pd.factorize(column.map(as_text))
+    if not tidy:
+        return codes, list(map(str, found.tolist()))
     whole = (int(x) if isinstance(x, float) and x.is_integer() else x for x in found.tolist())
     texts = [str(label).strip() for label in whole]
     places = {text: n for n, text in enumerate(dict.fromkeys(filter(None, texts)))}
@@ -343,5 +358,7 @@ def _melted(frame: pd.DataFrame, variants: list[str], levels: Mapping[str, Any])
         rest = rest.assign(case_id=np.arange(1, len(frame) + 1))
     long = rest.iloc[np.tile(np.arange(len(frame)), len(columns))]
     described = pd.DataFrame(list(levels.values()), dtype=object).assign(variant=columns)
-    repeated = {name: np.repeat(described[name].to_numpy(), len(frame)) for name in described}
+    repeated = {
+        name: np.repeat(described[name].to_numpy(), len(frame)) for name in described.columns
+    }
     return long.assign(**repeated, score=scores)

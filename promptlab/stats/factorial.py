@@ -36,7 +36,7 @@ def contrasts(cells: Array) -> Contrasts:
     >>> contrasts(np.array([[0, 0], [0, 1], [1, 0], [1, 1]])).weights.round(1).tolist()
     [[-0.5, -0.5, 0.5, 0.5], [-0.5, 0.5, -0.5, 0.5], [1.0, -1.0, -1.0, 1.0]]
     """
-    sizes = cells.max(axis=0) + 1
+    sizes = cells.max(axis=0).astype(int) + 1
     levels = [[(f, level) for level in range(1, size)] for f, size in enumerate(sizes)]
     mains: list[Term] = [(pair,) for each in levels for pair in each]
 

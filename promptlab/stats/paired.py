@@ -77,7 +77,7 @@ def padded_t(
         return Estimate(np.asarray(n), total / n, *map(np.array, zip(*fits, strict=True)))
 
 
-def _padded(n: Any, total: Any, squares: Any, span: ArrayLike) -> tuple[Array, Array, Array]:
+def _padded(n: Any, total: Any, squares: Any, span: ArrayLike) -> tuple[Array, ...]:
     center = total / (n + 2)
     variance = (squares + 2 * np.square(span) - total * center) / (n + 1)
     return center, np.sqrt(variance / (n + 2)), n + 1.0
@@ -104,7 +104,7 @@ def score_span(a: Array, b: Array) -> Array:
     low = np.fmin(*(np.fmin.reduce(x, axis=-1, initial=np.inf) for x in (a, b)))
     high = np.fmax(*(np.fmax.reduce(x, axis=-1, initial=-np.inf) for x in (a, b)))
     size = np.nan_to_num(np.maximum(abs(low), abs(high)), posinf=0)
-    return np.where(high - low > NOISE * size, high - low, np.maximum(size, 1))
+    return np.asarray(np.where(high - low > NOISE * size, high - low, np.maximum(size, 1)))
 
 
 def plain_t(differences: Array, span: ArrayLike) -> Estimate:
@@ -130,4 +130,4 @@ def holm(p: ArrayLike) -> Array:
     values = np.asarray(p, float)
     order, adjusted = np.argsort(values), np.empty_like(values)
     adjusted[order] = np.maximum.accumulate(values[order] * np.arange(len(values), 0, -1))
-    return np.minimum(adjusted, 1)
+    return np.asarray(np.minimum(adjusted, 1))
