@@ -53,6 +53,12 @@ def test_doubtful_numbers_are_refused(cell):
         numbers(column("1", cell), "x")
 
 
+def test_a_point_among_whole_numbers_is_doubted_only_in_text():
+    with pytest.raises(PromptlabError, match="for thousands"):
+        numbers(column(974, "1.157"), "x")
+    assert list(numbers(column(974, 1.157, "0,5", None), "x"))[:3] == [974, 1.157, 0.5]
+
+
 def test_labels_ignore_how_a_number_was_stored():
     codes, names = labels(column(7, 7.0, " 7", None, "", "1.10", "A", "a"), "x")
     assert (list(codes), list(names)) == ([0, 0, 0, -1, -1, 1, 2, 2], ["7", "1.10", "A"])

@@ -101,6 +101,12 @@ class LiveVerdict(Shown):
             raise PromptlabError(f"Each of {len(self.arms) - 1} arms has a {key}. See .to_frame().")
         return float(self.rows(self.metric, self.estimates)[0][key])
 
+    def ends(self, metric: Metric, estimate: Estimate) -> tuple[float, float]:
+        """An estimate's interval. Rates cannot differ by more than 1."""
+        most = 1 if metric.rate else np.inf
+        low, high = np.clip(estimate.interval(self.planned), -most, most)
+        return float(low), float(high)
+
     def rows(self, metric: Metric, estimates: Any) -> list[dict[str, Any]]:
         """One record for each challenger."""
         p = [float(each.p(self.planned)) for each in estimates]
@@ -108,7 +114,7 @@ class LiveVerdict(Shown):
         return [
             {"metric": metric.name, "arm": self.arms[n + 1], "n": self.users[n + 1]}
             | {"mean": each.mean, "baseline_mean": each.baseline, "diff": each.mean - each.baseline}
-            | dict(zip(("low", "high"), each.interval(self.planned), strict=True))
+            | dict(zip(("low", "high"), self.ends(metric, each), strict=True))
             | {"p": p[n], "p_adjusted": adjusted[n]}
             for n, each in enumerate(estimates)
         ]

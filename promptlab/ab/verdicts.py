@@ -39,7 +39,7 @@ def test(
         margin: A loss of up to this much, in the metric's units, is good enough.
         prompt: Which prompt, if the log holds several. Likewise `experiment`.
     """
-    names: list[Any] = [metric] if isinstance(metric, str) else list(metric or [None])
+    names: list[Any] = [metric] if isinstance(metric, str) else [*(metric or ())] or [None]
     frame = requests(log, arm, unit, *names)
     traffic = Traffic(
         frame, arm=arm, control=control, unit=unit, prompt=prompt, experiment=experiment
@@ -167,7 +167,9 @@ def _decided(verdict: LiveVerdict) -> LiveVerdict:
     )
     outcomes, reasons = [], list(verdict.stops)
     for n, (arm, found) in enumerate(zip(verdict.arms[1:], verdict.estimates, strict=True)):
-        low, high = (figure(end, metric.rate, "+", unit=False) for end in found.interval(planned))
+        low, high = (
+            figure(end, metric.rate, "+", unit=False) for end in verdict.ends(metric, found)
+        )
         gap = figure(found.mean - found.baseline, metric.rate, "+")
         said = f"{arm} against {verdict.arms[0]}: {metric.name} {gap} ({low} to {high})"
         worst, outcome = verdict.worst[n] if verdict.worst else None, "inconclusive"

@@ -42,6 +42,8 @@ def numbers(frame: "pd.DataFrame", column: str) -> "pd.Series[float]":
     if pd.api.types.is_numeric_dtype(cells):
         values = cells.to_numpy(float, na_value=np.nan)
     elif (values := _cast(frame, column, "float64")) is None:
+        if cells.dtype == object:  # a real number is spelt so that no mark in it can be mistaken
+            cells = cells.map(lambda c: f"{c:.17e}" if isinstance(c, float) and c % 1 else c)
         codes, text, _ = _spellings(cells)
         text = text.str.replace("[\u00a0\u202f'’$€£₩]", "", regex=True).str.normalize("NFKC")
         text = text.str.lower().replace(_WORDS).str.replace("\u2212", "-")
@@ -219,7 +221,7 @@ def _cast(frame: "pd.DataFrame", column: str, kind: str, zone: str | None = None
     import pandas as pd
     import pyarrow as pa
 
-    doubtful = kind == "float64" and frame.attrs.get("separator") == ";"
+    doubtful = kind == "float64" and frame.attrs.get("separator") in (";", "\t")
     if isinstance(frame[column].dtype, pd.StringDtype) and not doubtful:
         target = pa.float64() if kind == "float64" else pa.timestamp("us", zone)
         with suppress(pa.ArrowInvalid):
@@ -250,4 +252,5 @@ def _decimal_mark(text: "pd.Series[str]", separator: str | None) -> tuple[str, "
         return ",", either & False
     if sure.str.contains(r"^[^.]*\.\d+(?:e[-+]?\d+)?$|,\d{3},\d{3}$").any():
         return ".", either & False
-    return ".", either & (text.str.contains(",") | (separator == ";"))
+    counts = separator != "," and bool(sure.str.fullmatch(r"[1-9]\d\d").any())  # 974, then 1.157
+    return ".", either & (text.str.contains(",") | (separator == ";") | counts)
