@@ -206,3 +206,18 @@ def test_the_bar_shows_time_left_and_spend(server, capsys):
     bar = capsys.readouterr().err
     assert "<00:0" in bar
     assert "$0.0000 spent" in bar
+
+
+def test_a_rerun_asks_again_for_unreadable_verdicts_alone():
+    replies = iter(["pass", "hmm", "fail"])
+    judge = lab.scorers.PassFailJudge(lab.versioned("1")(lambda messages: next(replies)))
+    first, again = (run(echo, CASES[:2], [judge], concurrency=1).to_frame() for _ in range(2))
+    assert first["score_error"].notna().tolist() == [False, True]
+    assert again["judge"].tolist() == [1, 0]
+
+
+def test_rescoring_drops_the_columns_that_a_scorer_no_longer_gives():
+    results = run(echo, scorers=[lambda output, case: {"a": 1, "b": 2}, *EXACT])
+    again = lab.score(results, [lambda output, case: {"a": 3}])
+    assert again.metrics == ("a", "exact_match")
+    assert "b" not in again.to_frame()

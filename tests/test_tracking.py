@@ -88,3 +88,9 @@ def test_results_wait_for_a_server_that_is_down(root, monkeypatch):
     (run_id,) = lab.experiments().to_frame()["run_id"]
     pd.testing.assert_frame_equal(lab.reopen(run_id).to_frame(), results.to_frame())
     assert len(lab.experiments().to_frame()) == 1
+
+
+def test_a_run_on_a_corpus_outside_the_lab_is_logged_and_reopens(tmp_path_factory):
+    (corpus := tmp_path_factory.mktemp("elsewhere")).joinpath("a.md").write_text("None of it.")
+    results = lab.run(lab.Variant("{context} {q}", echo, retriever=lab.BM25(corpus)), CASES)
+    assert lab.reopen(results.run_id).variants == results.variants

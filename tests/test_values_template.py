@@ -59,7 +59,7 @@ def test_schema_inputs_travel_apart_from_the_instruction_and_are_checked():
         {"role": "system", "content": "Classify."},
         {"role": "user", "content": '{"body": "환불"}'},
     ]
-    with pytest.raises(lab.PromptlabError, match="body breaks the input schema"):
+    with pytest.raises(lab.PromptlabError, match=r"break the input schema at \$\.body"):
         variant.render(body=3)
 
 

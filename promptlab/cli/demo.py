@@ -11,7 +11,7 @@ from promptlab.cli.lab import copy_templates
 
 PROMPTS = {
     "bare": "{context}\n{question}",
-    "guided": "Answer the question from the notes.\nNotes: {context}\nQuestion: {question}\nAnswer:",
+    "guided": "Answer from the notes.\nNotes: {context}\nQuestion: {question}\nAnswer:",
 }
 
 

@@ -14,7 +14,7 @@ from promptlab.releases.secrets import find_secret, texts
 from promptlab.scorers.personal import find_personal
 from promptlab.store.root import git
 from promptlab.values.cases import Cases
-from promptlab.values.messages import schema_validator
+from promptlab.values.schema import violation_finder
 from promptlab.values.variant import plain
 
 LIVE = ("staging", "production")
@@ -82,7 +82,7 @@ def lint_cases(name: str, cases: Cases, plan: Plan) -> Iterator[Finding]:
 def _variables(release: Release, plan: Plan) -> Iterator[str]:
     try:
         for key in ("input_schema", "output_schema"):
-            schema_validator(release.content.get(key, {}), key)
+            violation_finder(release.content.get(key, {}), key)
         known = (release.input_schema or {}).get("properties", release.variables)
         if extra := [name for name in release.variables if name not in (*known, "context")]:
             yield f"The template uses {listed(extra)}, which the input schema lacks. Add it."

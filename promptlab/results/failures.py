@@ -26,7 +26,7 @@ _TYPES = {
     "format": "truncated no_answer no_number invalid_json schema_violation invalid_tool_input "
     "syntax_error",
     "safety": "forbidden_term personal_data system_leak missed_refusal forbidden_tool "
-    "undeclared_tool forbidden_sql",
+    "undeclared_tool forbidden_sql low_safety",
     "scoring": "score_error",
 }
 STAGES = {kind: stage for stage, kinds in _TYPES.items() for kind in kinds.split()}

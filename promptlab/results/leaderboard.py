@@ -64,7 +64,9 @@ class Leaderboard(Shown):
         if self.metric:
             shown[self.metric] = board["mean"]
             shown["95% interval"] = [
-                f"{number(low)} to {number(high)}" if low == low else None
+                f"{number(round(low, 3) if high > 0.01 else low)} to {number(high)}"
+                if low == low
+                else None
                 for low, high in zip(board["low"], board["high"], strict=True)
             ]
             shown["cases"] = board["n"]
@@ -81,6 +83,7 @@ class Leaderboard(Shown):
         for name in ("failed", "not_run", "unscored", "truncated", "refused"):
             if board[name].any():
                 shown[name.replace("_", " ")] = board[name]
+        cached = results.rows["cached"].sum()
         spent = "unknown" if results.spent_usd is None else dollars(results.spent_usd)
         return [
             Heading(f"{counted(len(board), 'variant')} on {counted(len(results.cases), 'case')}"),
@@ -88,7 +91,7 @@ class Leaderboard(Shown):
             *self._troubles(board),
             *constant_answers(results),
             *results.notes,
-            f"{counted(len(results.rows), 'row')}, {results.rows['cached'].sum():,} from the cache. "
+            f"{counted(len(results.rows), 'row')}, {cached:,} from the cache. "
             f"New spending: {spent}."
             + (f" MLflow run {results.run_id}." if results.run_id else ""),
         ]

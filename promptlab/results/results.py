@@ -48,7 +48,7 @@ class Results(Shown):
         variants: By name, the baseline first. A variant is None if its outputs were made elsewhere.
         metrics: The metric columns, the first scorer's first.
         lower_is_better: The metrics in which less is better.
-        scorers: Each scorer's name and version.
+        scorers: Each scorer's name and version. `owners` names the scorer behind each column.
         spent_usd: New spending, judges included; None if a price is unknown.
         calls: Replies that the experiment used, whether or not they came from the cache.
         seconds: How long it took.
@@ -67,6 +67,7 @@ class Results(Shown):
     tags: tuple[str, ...] = ()
     lower_is_better: tuple[str, ...] = ()
     scorers: Mapping[str, str] = field(default_factory=dict)
+    owners: Mapping[str, str] = field(default_factory=dict)
     spent_usd: float | None = 0.0
     calls: int = 0
     seconds: float = 0.0

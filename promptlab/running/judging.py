@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 
+from promptlab.errors import PromptlabError
 from promptlab.models.base import Call
 from promptlab.models.session import Session
 from promptlab.running.progress import make_with_progress
@@ -12,7 +13,14 @@ _UNMADE = Reply(error="Not run.", stop_reason=NOT_RUN)
 
 
 def _calls(session: Session, jobs: Sequence[Job]) -> list[Call]:
-    return session.calls((j.variant, j.variant.render(**j.inputs), j.repeat) for j in jobs)
+    calls = session.calls((j.variant, j.variant.render(**j.inputs), j.repeat) for j in jobs)
+    for job, call in zip(jobs, calls, strict=True):
+        try:
+            if job.read and call.reply:
+                job.read(job, call.reply)
+        except PromptlabError:
+            call.reply = None
+    return calls
 
 
 def asker(session: Session) -> Ask:

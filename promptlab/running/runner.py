@@ -213,6 +213,7 @@ class Runner:
             tags=tuple(self._tags.values()),
             lower_is_better=tuple(name for name, lower in metrics.items() if lower),
             scorers={scorer.name: scorer.version for scorer in self._scoring.scorers},
+            owners=self._scoring.owners(),
             spent_usd=None if budget.unpriced else budget.spent,
             calls=int((rows["error"] != OVER_BUDGET.error).sum()),
             seconds=time.perf_counter() - self._started,

@@ -42,7 +42,9 @@ def score(data: Any, scorers: Any, **options: Any) -> Results:
         session.prepare([call for calls in judging.values() for call in calls])
         columns = scoring.columns(answers, missed, asker(session))
     metrics, versions = scoring.metrics(), {s.name: s.version for s in scoring.scorers}
-    kept = [name for name in before.metrics if name not in metrics and name not in versions]
+    dropped = {*metrics, *versions, *(c for c, owner in before.owners.items() if owner in versions)}
+    dropped &= {*before.metrics, *before.owners}
+    kept = [name for name in before.metrics if name not in dropped]
     if kept:
         stale = tuple(f"{name}: " for name in versions)
         for row, (failure, error) in enumerate(
@@ -51,11 +53,10 @@ def score(data: Any, scorers: Any, **options: Any) -> Results:
             error = "\n".join(e for e in (error or "").split("\n") if not e.startswith(stale))
             columns["failure"][row] = joined(failure, columns["failure"][row])
             columns["score_error"][row] = joined(error, columns["score_error"][row], "\n")
-    dropped = [*(set(before.metrics) - set(kept)), *(f"{name}_reason" for name in versions)]
     new = typed({name: [None] * len(answers) for name in metrics} | columns, metrics)
     after = replace(
         before,
-        rows=before.rows.drop(columns=dropped, errors="ignore").assign(
+        rows=before.rows.drop(columns=list(dropped), errors="ignore").assign(
             **{n: new[n] for n in new.columns}
         ),
         metrics=(*metrics, *kept),
@@ -63,6 +64,7 @@ def score(data: Any, scorers: Any, **options: Any) -> Results:
             name for name in (*metrics, *kept) if metrics.get(name, name in before.lower_is_better)
         ),
         scorers={**before.scorers, **versions},
+        owners={c: s for c, s in before.owners.items() if c not in dropped} | scoring.owners(),
         spent_usd=None if session.budget.unpriced else session.budget.spent,
         run_id=None,
         notes=(*before.notes, *budget_notes(session)),
@@ -110,19 +112,9 @@ def _from_table(data: Any) -> Results:
 
     names = [as_text(name).strip() or "output" for name in column("variant", "output")]
     errors = [as_text(error) or None for error in column("error", None)]
-    about_replies = [find(table.columns, name) for name in COLUMNS if name != "group"]
-    asked = table.drop(columns=[name for name in about_replies if name]).assign(
-        id=range(len(table))
-    )
-    asked = asked.drop(columns=[c for c in asked.columns if c != "id" and find([c], "id")])
-    given = column("case_id", None) if find(table.columns, "case_id") else column("id", None)
-    cases: dict[str, Case] = {}
-    ids = []
-    for key, case in zip(given, read_cases(asked), strict=True):
-        case = replace(case, id=case.hash if key is None else key)
-        if cases.setdefault(case.id, case).expected != case.expected:
-            raise PromptlabError(f"Case {case.id!r} has different expected answers in two rows.")
-        ids.append(case.id)
+    about_replies = [find(table.columns, name) for name in ("id", *COLUMNS) if name != "group"]
+    asked = table.drop(columns=[name for name in about_replies if name])
+    ids, cases = _cases(asked, find(table.columns, "case_id", "id"), table)
     keys = pd.DataFrame({"variant": names, "case_id": ids})
     texts = [None if error else text for text, error in zip(outputs, errors, strict=True)]
     columns: dict[str, Any] = {name: [None] * len(table) for name in COLUMNS} | {
@@ -136,13 +128,31 @@ def _from_table(data: Any) -> Results:
         "case_hash": [cases[key].hash for key in ids],
         "group": [cases[key].group for key in ids],
     }
-    extra = {
-        name: cells(table[name])
-        for name in asked.columns
-        if name not in COLUMNS and name != "id" and name in table.columns
-    }
+    extra = {name: cells(table[name]) for name in asked.columns if name not in COLUMNS}
     return Results(
         rows=typed(columns | extra, ()),
         variants=dict.fromkeys(names),
         cases=read_cases(list(cases.values())),
     )
+
+
+def _cases(
+    asked: pd.DataFrame, id_column: str | None, table: pd.DataFrame
+) -> tuple[list[str], dict[str, Case]]:
+    """Each row's case id, and the cases. With no ids, rows that are alike are one case."""
+    if id_column is None:
+        read = read_cases(asked.assign(id=range(len(asked))))
+        return [case.hash for case in read], {
+            case.hash: replace(case, id=case.hash) for case in read
+        }
+    codes, _ = pd.factorize(table[id_column], use_na_sentinel=False)
+    first = ~pd.Series(codes).duplicated().to_numpy()
+    read = read_cases(asked.assign(id=table[id_column])[first])
+    ids = [read[code].id for code in codes.tolist()]
+    if expected := find(asked.columns, "expected"):
+        given = cells(asked[expected])
+        usual = [value for value, is_first in zip(given, first, strict=True) if is_first]
+        for key, code, value in zip(ids, codes, given, strict=True):
+            if as_text(value) != as_text(usual[code]):
+                raise PromptlabError(f"Case {key!r} has different expected answers in two rows.")
+    return ids, {case.id: case for case in read}

@@ -6,6 +6,7 @@ from typing import Any
 
 from promptlab.errors import PromptlabError
 from promptlab.models.base import storable
+from promptlab.results.failures import STAGES
 from promptlab.scorers.base import Answer, Ask, Score, Scorer, as_scorer
 from promptlab.values.reply import NOT_RUN, REFUSED, TRUNCATED
 
@@ -63,8 +64,10 @@ class Scoring:
                     put(number, key, row, value)
                 if score.reason:
                     put(number, f"{scorer.name}_reason", row, storable(str(score.reason)))
-                if score.failure and row not in missed:
+                if score.failure and (row not in missed or _stands_without_answer(score.failure)):
                     failures[row] = joined(failures[row], str(score.failure))
+                elif scorer.name == "expected_refusal" and failures[row] == "refused":
+                    failures[row] = None
         return columns
 
     def _column(self, number: int, key: str) -> str:
@@ -89,6 +92,11 @@ class Scoring:
                 found[name] = key in scorer.lower_is_better
         return found
 
+    def owners(self) -> dict[str, str]:
+        """The scorer behind each column."""
+        pairs = zip(self.scorers, self._columns, strict=True)
+        return {name: scorer.name for scorer, own in pairs for name in own.values()}
+
     def _unused(self, name: str) -> str:
         return self._unused(f"{name}_") if name in self._taken else name
 
@@ -98,6 +106,11 @@ def joined(first: str | None, second: str | None, by: str = ", ") -> str | None:
     if not first or not second:
         return first or second
     return by.join(dict.fromkeys([*first.split(by), *second.split(by)]))
+
+
+def _stands_without_answer(failure: str) -> bool:
+    """A missing answer explains a wrong one, but not a leak or a missed source."""
+    return any(STAGES.get(kind) in ("safety", "retrieval") for kind in failure.split(", "))
 
 
 def _score_all(scorer: Scorer, answers: list[Answer], ask: Ask) -> Sequence[Score | Exception]:

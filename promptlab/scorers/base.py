@@ -53,11 +53,15 @@ class Answer:
 
 @dataclass(frozen=True, slots=True)
 class Job:
-    """A call that a scorer wants made. Jobs that differ only in `repeat` are sampled afresh."""
+    """A call that a scorer wants made. Jobs that differ only in `repeat` are sampled afresh.
+
+    A cached reply for which `read` raises a `PromptlabError` is asked for again.
+    """
 
     variant: Variant
     inputs: Mapping[str, Any]
     repeat: int = 0
+    read: Callable[["Job", Reply], Any] | None = None
 
 
 Ask = Callable[[Sequence[Job]], list[Reply]]

@@ -81,7 +81,11 @@ class Judge(Scorer):
         baseline = [answer.variant for answer in answers if answer.is_baseline][:1]
         materials = [self._materials(answer, baseline) for answer in answers]
         jobs = [
-            [Job(self.judges[0], {"material": text}, n) for n in range(self.repeats) for text in m]
+            [
+                Job(self.judges[0], {"material": text}, n, self._verdict)
+                for n in range(self.repeats)
+                for text in m
+            ]
             for m in materials
         ]
         replies = iter(ask([job for own in jobs for job in own]))
@@ -95,6 +99,10 @@ class Judge(Scorer):
 
     def _materials(self, answer: Answer, baseline: list[Variant | None]) -> list[str]:
         """The user turns to send for one answer."""
+        raise NotImplementedError
+
+    def _verdict(self, job: Job, reply: Reply) -> Any:
+        """What one reply says, or a `PromptlabError` if it cannot be read."""
         raise NotImplementedError
 
     def _score(self, answer: Answer, calls: list[tuple[Job, Reply]]) -> Score:
@@ -158,9 +166,12 @@ class RubricJudge(Judge):
     def _materials(self, answer: Answer, baseline: list[Variant | None]) -> list[str]:
         return [self._material(answer.case, [answer.variant], answer=answer.text)]
 
+    def _verdict(self, job: Job, reply: Reply) -> Any:
+        return _read(read_scores, job, reply, list(self.rubric.criteria), self.scale)
+
     def _score(self, answer: Answer, calls: list[tuple[Job, Reply]]) -> Score:
         names = list(self.rubric.criteria)
-        read, errors = self._readable(lambda n: _read(read_scores, *calls[n], names, self.scale))
+        read, errors = self._readable(lambda n: self._verdict(*calls[n]))
         means = [fmean(column) for column in zip(*(scores for scores, _ in read), strict=True)]
         each = {f"{self.name}_{name}": mean for name, mean in zip(names, means, strict=True)}
         lowest, worst = min(zip(means, names, strict=True))
@@ -220,6 +231,9 @@ class PairwiseJudge(Judge):
             for first, second in (pair, pair[::-1])
         ]
 
+    def _verdict(self, job: Job, reply: Reply) -> Any:
+        return _read(read_choice, job, reply)
+
     def _score(self, answer: Answer, calls: list[tuple[Job, Reply]]) -> Score:
         if answer.is_baseline:
             return Score({self.name: 0.5})
@@ -228,7 +242,7 @@ class PairwiseJudge(Judge):
         if not calls:
             return Score({self.name: 0.5}, reason="The answers are the same.")
         read, errors = self._readable(
-            lambda n: [_read(read_choice, *call) for call in calls[2 * n : 2 * n + 2]]
+            lambda n: [self._verdict(*call) for call in calls[2 * n : 2 * n + 2]]
         )
         shares = [(ahead, 1 - behind) for (ahead, _), (behind, _) in read]  # the challenger's
         wins = fmean(a if a == b else 0.5 for a, b in shares)

@@ -2,7 +2,6 @@
 
 import json
 from collections.abc import Iterator, Mapping, Sequence
-from functools import lru_cache
 from typing import Any, NoReturn
 
 from promptlab.errors import PromptlabError, listed
@@ -11,7 +10,7 @@ from promptlab.scorers.builtin import Builtin, references, texts
 from promptlab.scorers.text import folded, words
 from promptlab.values.cases import Case
 from promptlab.values.extract import extractor, json_in
-from promptlab.values.messages import schema_validator
+from promptlab.values.schema import violation_finder
 from promptlab.values.variant import Variant
 
 _FOR_OTHER_SCORERS = {
@@ -21,16 +20,9 @@ _FOR_OTHER_SCORERS = {
 _ABSENT = object()
 
 
-@lru_cache(maxsize=256)
-def _validator(schema: str) -> Any:
-    return schema_validator(json.loads(schema), "The schema")
-
-
 def violation(value: Any, schema: Mapping[str, Any]) -> str | None:
     """The first way in which a value breaks a JSON Schema, if it does."""
-    for error in _validator(json.dumps(schema)).iter_errors(value):
-        return f"{error.json_path}: {error.message:.200}"
-    return None
+    return violation_finder(schema, "The schema")(value)
 
 
 def _no_constant(name: str) -> NoReturn:

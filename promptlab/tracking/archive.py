@@ -38,7 +38,7 @@ def load(text: str, root: Path) -> tuple[Results, dict[str, str]]:
     document = json.loads(text)
     if document["format"] > FORMAT:
         raise PromptlabError("These results were written by a newer promptlab. Upgrade this one.")
-    rest: dict[str, Any] = {name: document[name] for name in _PLAIN}
+    rest: dict[str, Any] = {name: document[name] for name in _PLAIN if name in document}
     rest |= {name: tuple(value) for name, value in rest.items() if isinstance(value, list)}
     cases = [
         Case(row["id"], row["input"], row["expected"], row.get("tags", {}), row.get("group"))
@@ -49,7 +49,7 @@ def load(text: str, root: Path) -> tuple[Results, dict[str, str]]:
         variants={
             name: v
             and Variant(
-                **Variant.arguments(v["content"], root),
+                **Variant.arguments(v["content"], root, usable=False),
                 name=name,
                 origin=v["origin"],
                 factors=v["factors"],

@@ -8,6 +8,8 @@ from typing import Any
 from promptlab.errors import PromptlabError
 
 _FENCED = re.compile(r"```(?:json)?[ \t]*\r?\n(.*?)```", re.DOTALL | re.IGNORECASE)
+_OPENING = re.compile(r'\{\s*["}]')
+_MOST_BROKEN = 1000  # each failure costs time in proportion to the whole reply
 
 
 def extractor(rule: str | None) -> Callable[[str], str | None]:
@@ -49,16 +51,15 @@ def json_in(output: str) -> Any:
             return json.loads(text)
         except (ValueError, RecursionError):
             continue
-    found, start = [], output.find("{")
-    while start >= 0:
+    found, end, broken = [], 0, 0
+    while broken < _MOST_BROKEN and (opening := _OPENING.search(output, end)):
         try:
-            value, end = json.JSONDecoder().raw_decode(output, start)
+            value, end = json.JSONDecoder().raw_decode(output, opening.start())
             found.append(value)
         except json.JSONDecodeError as error:
-            end = max(error.pos, start + 1)  # a whole object inside a broken one is no answer
+            end, broken = error.pos, broken + 1  # a whole object inside a broken one is no answer
         except RecursionError:
             break
-        start = output.find("{", end)
     if not found:
         raise ValueError("the reply holds no JSON")
     return found[-1]

@@ -1,7 +1,7 @@
 """From inputs to chat messages: templates, retrieved context and examples."""
 
 import os
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from functools import cached_property
 from typing import TYPE_CHECKING, Any
@@ -11,6 +11,7 @@ from promptlab.files.columns import find
 from promptlab.files.text import digest
 from promptlab.values.cases import Case
 from promptlab.values.retriever import Passage, Retriever
+from promptlab.values.schema import violation_finder
 from promptlab.values.template import as_text, template
 
 if TYPE_CHECKING:
@@ -89,8 +90,8 @@ class Renderer:
                 f"but {place} has only {listed(inputs) or 'no inputs'}. "
                 "Add the input or rename the variable."
             )
-        if self.variant.input_schema:
-            self._validate(values, place)
+        if self.variant.input_schema and (broken := self._violation(values)):
+            raise PromptlabError(f"The inputs of {place} break the input schema at {broken}.")
         return {"context": ""} | values
 
     @cached_property
@@ -113,16 +114,9 @@ class Renderer:
             opening.append(turn)
         return opening
 
-    def _validate(self, values: dict[str, Any], place: str) -> None:
-        for error in self._validator.iter_errors(values):
-            where = ".".join(map(str, error.absolute_path)) or "inputs"
-            raise PromptlabError(
-                f"In {place}, {where} breaks the input schema: {error.message:.300}."
-            )
-
     @cached_property
-    def _validator(self) -> Any:
-        return schema_validator(self.variant.input_schema or {}, "input_schema")
+    def _violation(self) -> Callable[[Any], str | None]:
+        return violation_finder(self.variant.input_schema or {}, "input_schema")
 
     @cached_property
     def _retrievers(self) -> list[Retriever]:
@@ -199,17 +193,3 @@ def _turns(prompt: Any, *, user: bool = True) -> list[tuple[str, str]]:
             "In YAML, text that starts with a brace needs quotes."
         )
     return [(turn["role"], turn["content"]) for turn in turns]
-
-
-def schema_validator(schema: Mapping[str, Any], place: str) -> Any:
-    """A validator for a JSON Schema. It never fetches a `$ref` from the network."""
-    from jsonschema import SchemaError
-    from jsonschema.validators import validator_for
-    from referencing import Registry
-
-    kind = validator_for(dict(schema))
-    try:
-        kind.check_schema(dict(schema))
-    except SchemaError as error:
-        raise PromptlabError(f"{place} is not a valid JSON Schema: {error.message}.") from error
-    return kind(schema, registry=Registry())

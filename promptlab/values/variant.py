@@ -135,10 +135,13 @@ class Variant(Shown):
         return digest([self.content, order] if order else self.content)
 
     @staticmethod
-    def arguments(content: Mapping[str, Any], root: Path) -> dict[str, Any]:
-        """The arguments that rebuild a variant from its stored `content`, under a lab's root."""
+    def arguments(content: Mapping[str, Any], root: Path, *, usable: bool = True) -> dict[str, Any]:
+        """The arguments that rebuild a variant from its stored `content`, under a lab's root.
+
+        Unless it must be `usable`, a corpus outside the root is refused only when it is searched.
+        """
         return dict(content) | {
-            name: _above("retrieval").from_profile(content[name], root)
+            name: _above("retrieval").from_profile(content[name], root, usable=usable)
             for name in ("retriever", "examples")
             if isinstance(content.get(name), Mapping)
         }
