@@ -233,6 +233,7 @@ def test_degenerate_scores_cannot_tell(scores, method):
         (long(a=[1, 1], b=[1, 1]).assign(score=["1", "0", "l", "1"]), {}, "not a number"),
         (pd.DataFrame({"a": [1], "b": [0]}), {}, r"variants=\["),
         (long(), {}, "no rows"),
+        (long(a=[1, 1], b=[1, 1]).assign(variant=list("Aabb")), {}, "'a' looks like 'A'"),
         (None, {}, "list of rows"),
     ],
 )

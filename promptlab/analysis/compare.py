@@ -136,7 +136,7 @@ def forest_of(
     plot = plots.forest(
         rows["name"], rows[estimate], rows["low"], rows["high"], xlabel=xlabel, colors=colors
     )
-    plot.axes[0].set_xlabel(fill(xlabel, 60), wrap=False)  # wrapping would read $…$ as mathematics
+    plot.axes[0].set_xlabel(fill(xlabel, 42), wrap=False)  # wrapping would read $…$ as mathematics
     keys = [Line2D([], [], color=tint, marker="o", label=name) for name, tint in tints.items()]
     plot.legend(handles=keys, loc="outside upper right", ncols=3, frameon=False)
     plot.set_figheight(plot.get_figheight() + 0.3)

@@ -148,8 +148,8 @@ class Trial:
     def _worded(self, figures: dict[str, Any], outcome: str) -> str:
         scores, margin = self.scores, f"{self.gate.margin:g}"
         claims = {
-            PROMOTE: ("better than", f"not worse by more than {margin} than"),
-            REJECT: ("worse than", f"worse by more than {margin} than"),
+            PROMOTE: ("better than", f"no more than {margin} worse than"),
+            REJECT: ("worse than", f"more than {margin} worse than"),
             INCONCLUSIVE: ("not shown to differ from", f"not shown to be within {margin} of"),
         }
         corrected = "" if self.calibration is None else "corrected by human labels "

@@ -1,6 +1,7 @@
 """The one way into every analysis: results, a long table or a wide one, by variant and case."""
 
 import re
+import unicodedata
 from collections.abc import Mapping, Sequence
 from contextlib import suppress
 from functools import cached_property, reduce
@@ -83,6 +84,7 @@ class Sheet:
         self._index(frame, variants)
         self._group = need(self.frame, group) if group else find(frame.columns, "group")
         self._described = list(factors)
+        self._refuse_respellings()
         self._drop_changed_cases(len({run.cases.hash for run in runs}) > 1 if several else False)
 
     def _index(self, frame: pd.DataFrame, order: Sequence[str] = ()) -> None:
@@ -111,6 +113,17 @@ class Sheet:
             row = self.frame.index[int(codes.argmin())]
             raise PromptlabError(f"{self.place}, row {row}: {column} is blank. Fill it in.")
         return codes, names
+
+    def _refuse_respellings(self) -> None:
+        """Names that are nearly the same, and never meet on a case, are one variant mistyped."""
+        seen: dict[str, int] = {}
+        for n, name in enumerate(() if self.has("variant_hash") else self.names):
+            bare = re.sub(r"[\s*_]|\.$", "", unicodedata.normalize("NFKC", name).casefold())
+            if (twin := seen.setdefault(bare, n)) != n and not self.total()[[twin, n]].all(0).any():
+                raise PromptlabError(
+                    f"{self.place}, row {self.frame.index[self.first_rows[n]]}: variant {name!r} "
+                    f"looks like {self.names[twin]!r}. Spell it one way, or rename one."
+                )
 
     def _drop_changed_cases(self, versions: bool) -> None:
         if self.results or not (column := find(self.frame.columns, "case_hash")):
