@@ -24,7 +24,9 @@ def promptlab(asked):
 
     variants = lab.grid(lab.Variant(PROMPTS[0], MODEL), prompt=PROMPTS)
     cases = [{"q": q, "expected": q} for q in asked]
-    results = lab.run(variants, cases, [lab.scorers.exact_match], concurrency=CONCURRENCY)
+    cap = 1000 if len(asked) >= 10_000 else None  # a dear run needs one
+    scorers = [lab.scorers.exact_match]
+    results = lab.run(variants, cases, scorers, concurrency=CONCURRENCY, budget_usd=cap)
     assert results.run_id
     return results.rows["exact_match"].sum()
 

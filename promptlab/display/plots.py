@@ -1,6 +1,7 @@
 """Figures that show themselves in a notebook and leave pyplot's state alone."""
 
 import io
+import textwrap
 from collections.abc import Iterable
 from functools import cache
 from typing import Any
@@ -12,7 +13,7 @@ from matplotlib.figure import Figure
 from matplotlib.text import Text
 from numpy.typing import ArrayLike
 
-from promptlab.display.shown import inert
+from promptlab.display.shown import columns, inert
 
 BLUE, ORANGE, GREEN, RED, GREY = "#0072b2", "#e69f00", "#009e73", "#d55e00", "#777777"
 _CJK_FONTS = (
@@ -56,6 +57,21 @@ def label(name: object, most: int = 48) -> str:
     return text if len(text) <= most else f"{text[: most // 2 - 1]}…{text[-most // 2 :]}"
 
 
+def wrapped(name: object, most: int) -> str:
+    """A name on up to about four lines, each about `most` columns wide."""
+    text = label(name, 4 * most) or " "
+    return textwrap.fill(text, most * len(text) // columns(text))
+
+
+def name_rows(plot: Plot, names: Iterable[object]) -> None:
+    """Name a plot's rows from the top down, and add the height that they need."""
+    axes, texts = plot.axes[0], [wrapped(name, 48) for name in names]
+    axes.set_yticks(range(len(texts)), texts)
+    axes.set_ylim(len(texts) - 0.5, -0.5)
+    breaks = max((text.count("\n") for text in texts), default=0)
+    plot.set_figheight(plot.get_figheight() + len(texts) * (0.3 + 0.17 * breaks))
+
+
 def forest(
     names: Iterable[object],
     estimate: ArrayLike,
@@ -67,14 +83,14 @@ def forest(
     colors: Iterable[str] | None = None,
 ) -> Plot:
     """One estimate with its interval a row, top to bottom, beside a reference line."""
-    labels = [label(name) for name in names]
-    rows, tints = np.arange(len(labels)), list(colors or [BLUE] * len(labels))
-    plot, axes = figure(1.1 + 0.3 * len(labels))
+    rows = np.arange(np.size(estimate))
+    tints = list(colors or [BLUE] * len(rows))
+    plot, axes = figure(1.1)
     axes.hlines(rows, low, high, colors=tints, linewidth=2)
     axes.scatter(estimate, rows, color=tints, zorder=3)
     if reference is not None:
         axes.axvline(reference, color=GREY, linewidth=1, linestyle="--")
-    axes.set_yticks(rows, labels)
-    axes.set_ylim(len(labels) - 0.4, -0.6)
-    axes.set_xlabel(xlabel, wrap=True)
+    name_rows(plot, names)
+    axes.tick_params(labeltop=len(rows) > 30)  # the scale at the foot is a screen away
+    axes.set_xlabel(wrapped(xlabel, 50))
     return plot

@@ -4,18 +4,31 @@ import base64
 import html
 import json
 import re
+from datetime import date
 from pathlib import Path
 from typing import Any
 
 import pandas as pd
 
-from promptlab.display.shown import Shown, as_html, inert
+from promptlab.display.shown import Block, Heading, Shown, Table, as_html, inert
 from promptlab.errors import PromptlabError, unknown
 from promptlab.files.text import explained, write_text
 
 REPORT_ROWS = 1000
 _EXCEL_ROWS, _EXCEL_CELL = 1_048_575, 32_767
 _FORMULA = re.compile(r"(?![-+]?[\d.,]+$)\s*[-+=@]|[\t\r]")
+_KEY = {
+    "95% interval": "where the score would probably lie on many more cases like these",
+    "n": "how many cases, replies or users a row rests on",
+    "mean": "the variant's average score",
+    "baseline_mean": "the average score of the baseline, which the others are measured against",
+    "diff": "the variant's figure minus the baseline's",
+    "low": "the least that the true figure plausibly is",
+    "high": "the most that the true figure plausibly is",
+    "p_adjusted": "how often luck alone would give so large a gap, allowing for all that was tried",
+    "wins": "cases on which the variant did better than the baseline",
+    "losses": "cases on which it did worse",
+}
 _PAGE = """<!doctype html>
 <html lang="en"><meta charset="utf-8"><meta name="viewport" content="width=device-width">
 <meta http-equiv="Content-Security-Policy"
@@ -30,6 +43,7 @@ img {{ max-width: min(100%, 55em) }}
 </style>
 <h2>{title}</h2>
 {body}
+<p><small>Saved by promptlab on {today}.</small></p>
 </html>
 """
 
@@ -38,13 +52,35 @@ def save(result: Shown, path: Path) -> None:
     """Write a result in the format that the path's extension names."""
     if path.suffix.lower() != ".html":
         return save_sheet(result.to_frame(), path)
-    body = as_html(result.blocks(), rows=REPORT_ROWS)
+    blocks = result.blocks()
+    body = as_html(blocks, rows=REPORT_ROWS)
     try:
         picture = base64.b64encode(result.plot()._repr_png_()).decode()  # type: ignore[attr-defined]
         body += f'<img alt="The figures above as a plot" src="data:image/png;base64,{picture}">'
     except (AttributeError, PromptlabError):
         pass  # this result has nothing to plot
-    return write_text(path, _PAGE.format(title=html.escape(path.stem), body=body))
+    body += as_html(_key(blocks) + _appendix(result), rows=0)
+    page = _PAGE.format(title=html.escape(path.stem), body=body, today=date.today())
+    return write_text(path, page)
+
+
+def _key(blocks: list[Block]) -> list[Block]:
+    used = {name for block in blocks if isinstance(block, Table) for name in block.frame}
+    meanings = [f"{name}: {meaning}." for name, meaning in _KEY.items() if name in used]
+    return [Heading("What the columns mean"), *meanings] if meanings else []
+
+
+def _appendix(result: Shown) -> list[Block]:
+    """What was tested, if the result is an experiment or keeps the one that it was drawn from."""
+    results = getattr(result, "results", result)
+    if not hasattr(results, "appendix"):
+        return []
+    names = [] if results is result else _judged(result) or list(results.variants)
+    return list(results.appendix(names))
+
+
+def _judged(result: Shown) -> list[str]:
+    return [name for role in ("challenger", "baseline") if (name := getattr(result, role, None))]
 
 
 def save_sheet(frame: pd.DataFrame, path: Path) -> None:

@@ -46,9 +46,9 @@ class Table:
 
     def cells(self, most: int, width: int) -> list[list[str]]:
         """The header and the first rows, as text."""
-        columns = [self.formats.get(name) for name in self.frame.columns]
+        forms = [self.formats.get(name) for name in self.frame.columns]
         rows = self.frame.head(most).itertuples(index=False, name=None)
-        body = [[_cell(*pair) for pair in zip(row, columns, strict=True)] for row in rows]
+        body = [[_cell(*pair) for pair in zip(row, forms, strict=True)] for row in rows]
         return [
             [text if len(text) <= width else text[: width - 1] + "…" for text in row]
             for row in [[str(name) for name in self.frame.columns], *body]
@@ -128,12 +128,13 @@ def _cell(value: Any, form: str | Callable[[Any], str] | None) -> str:
     return number(float(value)) if isinstance(value, Real) else str(value)
 
 
-def _left_out(table: Table, most: int) -> str:
+def _left_out(table: Table, most: int, hint: str = "; see .to_frame()") -> str:
     more = len(table.frame) - most
-    return f"… and {more:,} more rows; see .to_frame()" if more > 0 else ""
+    return f"… and {counted(more, 'more row')}{hint}" if more > 0 else ""
 
 
-def _width(text: str) -> int:
+def columns(text: str) -> int:
+    """How wide a text is on screen, where a Korean letter takes the room of two."""
     return sum(1 + (unicodedata.east_asian_width(letter) in "WF") for letter in text)
 
 
@@ -145,10 +146,10 @@ def as_text(blocks: list[Block]) -> str:
             parts.append(inert(block if isinstance(block, str) else block.text))
             continue
         rows = [[" ".join(inert(c).split()) for c in row] for row in block.cells(block.most, 70)]
-        widths = [max(map(_width, column)) for column in zip(*rows, strict=True)]
+        widths = [max(map(columns, column)) for column in zip(*rows, strict=True)]
         lines = [
             "  ".join(
-                (str.rjust if right else str.ljust)(cell, width - _width(cell) + len(cell))
+                (str.rjust if right else str.ljust)(cell, width - columns(cell) + len(cell))
                 for cell, width, right in zip(row, widths, block.numeric(), strict=True)
             ).rstrip()
             for row in rows
@@ -162,8 +163,8 @@ def escaped(text: str) -> str:
     return re.sub(r"[$\\]", r"<span>\g<0></span>", html.escape(inert(text)))
 
 
-def as_html(blocks: list[Block], *, rows: int = 0) -> str:
-    """Blocks for a notebook or a page. `rows` raises the number of rows shown of each table."""
+def as_html(blocks: list[Block], *, rows: int | None = None) -> str:
+    """Blocks for a notebook or, given the least `rows` to show of each table, for a page."""
     parts = []
     for block in blocks:
         if isinstance(block, str):
@@ -174,22 +175,23 @@ def as_html(blocks: list[Block], *, rows: int = 0) -> str:
             style = f"white-space:pre-wrap;margin:.5em 0;padding:.5em;border-left:{_LINE}"
             parts.append(f'<pre style="{style}">{escaped(block.text)}</pre>')
         else:
-            parts.append(_html_table(block, max(rows, block.most)))
+            parts.append(_html_table(block, rows))
     return f'<div class="tex2jax_ignore mathjax_ignore">{"".join(parts)}</div>'
 
 
-def _html_table(table: Table, most: int) -> str:
+def _html_table(table: Table, rows: int | None) -> str:
     def row(cells: list[str], tag: str) -> str:
         return "".join(
             f'<{tag} style="text-align:{"right" if right else "left"};vertical-align:top;'
             f"white-space:{'pre-wrap' if len(cell) > 30 else 'nowrap'};max-width:32em;"
-            f'overflow-wrap:break-word">{escaped(cell)}</{tag}>'
+            f'word-break:keep-all;overflow-wrap:break-word">{escaped(cell)}</{tag}>'
             for cell, right in zip(cells, table.numeric(), strict=True)
         )
 
+    most = max(rows or 0, table.most)
     header, *body = table.cells(most, 1000)
     lines = "".join(f"<tr>{row(cells, 'td')}</tr>" for cells in body)
-    more = _left_out(table, most)
+    more = _left_out(table, most) if rows is None else _left_out(table, most, ".")
     return (
         '<div style="overflow-x:auto"><table style="margin:.3em 0;table-layout:auto">'
         f"<thead><tr>{row(header, 'th')}</tr></thead>"

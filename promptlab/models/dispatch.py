@@ -31,16 +31,21 @@ class Limits:
 
 
 class Dispatch:
-    """One pass over calls to hosted models and functions. `done` gets each reply as it comes."""
+    """One pass over calls to hosted models and functions.
+
+    `done` gets each reply as it comes, and `commit` is called before the call that follows it.
+    """
 
     def __init__(
         self,
         calls: Sequence[Call],
         done: Callable[[Call, Reply], None],
+        commit: Callable[[], None],
         budget: Budget,
         limits: Limits,
     ) -> None:
         self._calls, self._done, self._budget, self._limits = calls, done, budget, limits
+        self._commit = commit
         self._hosted = {
             call.model: call for call in reversed(calls) if isinstance(call.model, Hosted)
         }
@@ -85,6 +90,8 @@ class Dispatch:
                     reply = await self._with_retries(call.model, call)
                 if reply is not None:
                     self._done(call, reply)
+                    await asyncio.sleep(0)  # replies that arrived together share one commit
+                    self._commit()
         except (Exception, KeyboardInterrupt, SystemExit) as error:
             self._fatal = self._fatal or error
 

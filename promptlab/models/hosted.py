@@ -17,6 +17,11 @@ from promptlab.values.reply import Reply
 from promptlab.values.variant import Variant
 
 DEFAULT_MAX_TOKENS = 8192  # thinking counts against it
+# Headers in which the SDKs describe this machine. Leaving them out also saves time on each call.
+_SDK_REPORTS = [
+    f"X-Stainless-{name}"
+    for name in ["Lang", "Package-Version", "OS", "Arch", "Runtime", "Runtime-Version", "Async", "Retry-Count", "Timeout"]
+]
 _SPENT = re.compile("spend.limit|insufficient_quota|credit balance|usage limit|billing", re.I)
 _SETTINGS = re.compile(
     r"\b(temperature|top_[pk]|effort|reasoning_effort|thinking|tool_choice|response_format|"
@@ -112,8 +117,8 @@ class Hosted(Model):
             "api_key": self._key or "none",
             "base_url": self.url,
             "max_retries": 0,
-            "timeout": None,
-            "default_headers": dict.fromkeys(withheld, self.sdk.omit),
+            "timeout": self.sdk.Timeout(None, connect=20),
+            "default_headers": dict.fromkeys([*_SDK_REPORTS, *withheld], self.sdk.omit),
             "http_client": self.sdk.DefaultAioHttpClient(follow_redirects=False),
         }
 
@@ -150,7 +155,7 @@ class Hosted(Model):
         from httpx2 import Response
 
         content = json.dumps(request).encode()
-        response = await client.post(self.path, cast_to=Response, content=content)
+        response = await client.post(self.url + self.path, cast_to=Response, content=content)
         return json.loads(response.content), response.headers
 
     def failure(self, error: Any) -> Reply:

@@ -123,7 +123,7 @@ class Session:
             else:
                 local[call.model].append(call)
         if at_once:
-            dispatch = Dispatch(at_once, self._done, self.budget, self.limits)
+            dispatch = Dispatch(at_once, self._done, self._commit, self.budget, self.limits)
             self.concurrency = max(self.concurrency, dispatch.workers)
             wait_for(dispatch.run(), threads=dispatch.workers, meanwhile=meanwhile)
         for own in batched.values() if self._cache else ():
@@ -134,7 +134,12 @@ class Session:
             for replies in model.generate([call.request for call in own]):  # type: ignore[attr-defined]
                 for position, reply in replies:
                     self._done(own[position], reply._replace(served_at=now()))
+                self._commit()
                 meanwhile()
+
+    def _commit(self) -> None:
+        if self._cache:
+            self._cache.commit()
 
     def _done(self, call: Call, reply: Reply) -> None:
         text = reply.error or reply.output or ""

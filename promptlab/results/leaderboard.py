@@ -77,17 +77,18 @@ class Leaderboard(Shown):
             "latency ms": board["latency_ms"],
             "tokens in": board["input_tokens"],
             "tokens out": board["output_tokens"],
-            "per 1,000": board["cost_usd"] * 1000,
+            "cost per 1,000": board["cost_usd"] * 1000,
         }
         shown = shown.assign(**{k: column for k, column in serving.items() if column.notna().any()})
         for name in ("failed", "not_run", "unscored", "truncated", "refused"):
             if board[name].any():
                 shown[name.replace("_", " ")] = board[name]
-        cached = results.rows["cached"].sum()
+        cached, lower = results.rows["cached"].sum(), ", ".join(results.lower_is_better)
         spent = "unknown" if results.spent_usd is None else dollars(results.spent_usd)
         return [
             Heading(f"{counted(len(board), 'variant')} on {counted(len(results.cases), 'case')}"),
-            Table(shown, dict.fromkeys(serving, ",.0f") | {"per 1,000": dollars}),
+            Table(shown, dict.fromkeys(serving, ",.0f") | {"cost per 1,000": dollars}),
+            *([f"Lower is better in {lower}."] if lower else []),
             *self._troubles(board),
             *constant_answers(results),
             *results.notes,

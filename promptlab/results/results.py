@@ -2,12 +2,13 @@
 
 from collections.abc import Collection, Mapping
 from dataclasses import dataclass, field
+from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 import pandas as pd
 
-from promptlab.display import Block, Shown
-from promptlab.errors import PromptlabError, unknown
+from promptlab.display import Block, Heading, Shown, counted
+from promptlab.errors import PromptlabError, listed, unknown
 from promptlab.values.cases import Cases
 from promptlab.values.variant import Variant
 
@@ -111,18 +112,37 @@ class Results(Shown):
             raise PromptlabError("These results have no scored challenger that can be run again.")
         return variant if variant.name else variant.replace(name=names[0])
 
+    def _name(self, given: str | Variant | None) -> str:
+        """A variant's name in these results; by default the baseline's."""
+        if isinstance(given, Variant):
+            same = [name for name, variant in self.variants.items() if variant == given]
+            if same:
+                return given.name if given.name in same else same[0]
+            said = f"The variant {given.name or given.hash[:12]!r} is not in these results"
+        elif given is None or isinstance(given, str):
+            if given is not None and given not in self.variants:
+                raise unknown("variant", given, self.variants)
+            return given or self.baseline
+        else:
+            said = f"A value of type {type(given).__name__} names no variant"
+        raise PromptlabError(f"{said}. Name one of {listed(self.variants)}.")
+
     def side_by_side(
-        self, challenger: str | None = None, baseline: str | None = None, metric: str | None = None
+        self,
+        challenger: str | Variant | None = None,
+        baseline: str | Variant | None = None,
+        metric: str | None = None,
     ) -> Shown:
         """Two variants' outputs, regressions first; by default the best against the baseline."""
         from promptlab.results.side_by_side import SideBySide
 
-        ranked = self.leaderboard(metric).to_frame()["variant"]
-        baseline = baseline or self.baseline
-        challenger = challenger or next((name for name in ranked if name != baseline), baseline)
-        for name in {challenger, baseline} - self.variants.keys():
-            raise unknown("variant", name, self.variants)
-        return SideBySide(self, challenger, baseline, self.metric(metric))
+        baseline = self._name(baseline)
+        if challenger is None:
+            ranked = self.leaderboard(metric).to_frame()["variant"]
+            challenger = next((name for name in ranked if name != baseline), baseline)
+        elif self._name(challenger) == baseline and len(self.variants) > 1:
+            raise PromptlabError(f"{baseline!r} is the baseline. Name another variant beside it.")
+        return SideBySide(self, self._name(challenger), baseline, self.metric(metric))
 
     def failures(self, by: str | None = None) -> Shown:
         """How often each type of failure came up, by variant and, with `by`, by a tag."""
@@ -130,11 +150,11 @@ class Results(Shown):
 
         return failure_table(self, by)
 
-    def confusion(self, variant: str | None = None, field: str | None = None) -> Shown:
+    def confusion(self, variant: str | Variant | None = None, field: str | None = None) -> Shown:
         """A classifier's precision and recall by category, and its confusion matrix."""
         from promptlab.results.classification import confusion
 
-        return confusion(self, variant, field)
+        return confusion(self, self._name(variant), field)
 
     def plot(self, metric: str | None = None) -> "Plot":
         """A forest plot of each variant's score and interval."""
@@ -142,3 +162,19 @@ class Results(Shown):
 
     def blocks(self) -> list[Block]:
         return self.leaderboard().blocks()
+
+    def appendix(self, names: Collection[str] = ()) -> list[Block]:
+        """For a saved page: the cases, scorers and variants, or only the variants in `names`."""
+        cases, blocks = self.cases, list[Block]()
+        if not names and self.metrics and len(self.variants) > 1:
+            blocks += self.side_by_side().blocks()
+        source = f" from {Path(cases.source).name}" if cases.source else ""
+        blocks += [
+            Heading("What was tested"),
+            f"{counted(len(cases), 'case')}{source}, dated {cases.date}, hash {cases.hash[:12]}. "
+            f"Scorers: {', '.join(self.scorers) or 'none'}.",
+        ]
+        for name in names or self.variants:
+            if variant := self.variants.get(name):
+                blocks += [f"{name} ({variant.hash[:12]}):", *Variant.blocks(variant)[1:]]
+        return blocks

@@ -58,6 +58,7 @@ class SideBySide(Shown):
         shown = table[["case_id", "change", "input", "expected", "baseline", "challenger"]]
         return [
             Heading(f"{self.challenger} against {self.baseline}"),
-            f"By {self.metric}: {', '.join(f'{n:,} {change}' for change, n in counts.items())}.",
+            f"By {self.metric}: {', '.join(f'{n:,} {change}' for change, n in counts.items())}, "
+            "listed in that order.",
             Table(shown, {"input": lambda text: text if len(text) < 300 else text[:300] + "…"}, 15),
         ]

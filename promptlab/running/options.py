@@ -1,5 +1,6 @@
 """The options that `run`, `race`, `estimate` and `score` share."""
 
+import gc
 import math
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
@@ -58,7 +59,7 @@ class Options:
         limits = Limits(
             concurrency=self.concurrency, rate_share=self.rate_share, timeout=self.timeout
         )
-        with open_cache() as cache:
+        with _fewer_collections(), open_cache() as cache:
             yield Session(
                 cache, budget, limits, prices=self.prices, batch=self.batch, fresh=self.fresh
             )
@@ -72,3 +73,14 @@ class Options:
                 f"cap. To allow it, pass budget_usd={math.ceil(1.5 * estimate.known_usd)} or "
                 "another sum. Nothing was spent."
             )
+
+
+@contextmanager
+def _fewer_collections() -> Iterator[None]:
+    """Calls in flight outlive young collections, and so set off sweeps of the whole heap."""
+    before = gc.get_threshold()
+    gc.set_threshold(before[0] and max(before[0], 50_000), *before[1:])
+    try:
+        yield
+    finally:
+        gc.set_threshold(*before)

@@ -30,10 +30,11 @@ class Batch:
 
 
 class Cache:
-    """Replies by the hash of their whole request. Each is committed as it is put."""
+    """Replies by the hash of their whole request."""
 
     def __init__(self, db: sqlite3.Connection, path: Path) -> None:
         self._db, self.path = db, path
+        self._new: list[tuple[str, float, str]] = []
 
     def get(self, keys: Sequence[str]) -> dict[str, Reply]:
         """The stored replies among these keys."""
@@ -48,12 +49,16 @@ class Cache:
         }
 
     def put(self, key: str, reply: Reply) -> None:
-        """Store a reply, as a JSON list of its fields in order; new fields go last."""
-        with guarded(self.path):
-            self._db.execute(
-                "INSERT OR REPLACE INTO replies VALUES (?, ?, ?)",
-                (key, time.time(), json.dumps(reply)),
-            )
+        """Add a reply to the next commit, as a JSON list of its fields; new fields go last."""
+        self._new.append((key, time.time(), json.dumps(reply)))
+
+    def commit(self) -> None:
+        """Store the replies that were put."""
+        if self._new:
+            with guarded(self.path), self._db:
+                self._db.execute("BEGIN IMMEDIATE")
+                self._db.executemany("INSERT OR REPLACE INTO replies VALUES (?, ?, ?)", self._new)
+            self._new.clear()
 
     def batches(self, service: str) -> list[Batch]:
         """The batches at a service whose results have not been collected."""
@@ -75,6 +80,7 @@ class Cache:
 
     def end_batch(self, row: int) -> None:
         """Forget a batch that was collected, or never arrived."""
+        self.commit()
         self._db.execute("DELETE FROM batches WHERE rowid = ?", [row])
 
 
@@ -83,7 +89,11 @@ def open_cache(root: Path | None = None) -> Iterator[Cache]:
     """The lab's cache."""
     path = state_dir(root) / "cache.db"
     with database(path, _SCHEMA, FORMAT) as db:
-        yield Cache(db, path)
+        cache = Cache(db, path)
+        try:
+            yield cache
+        finally:
+            cache.commit()
 
 
 def prune(root: Path | None, days: float) -> int:
