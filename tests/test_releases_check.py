@@ -64,6 +64,27 @@ def test_each_fault_is_found_without_a_model(server, extra, rule):
     assert not re.search("a1B2|1234", repr(report) + report.markdown() + report.junit())
 
 
+def test_a_setting_that_the_model_refuses_is_found_without_a_call():
+    make_lab()
+    write("prompts/qa/v1.0.0.yaml", FIRST + "parameters: {temperature: 0}\n")
+    assert found(check()) == {("warning", "parameters")}
+
+
+@pytest.mark.parametrize("rules", ["rollout: {stages: [50, 5]}", "rollback_rules: {error: lots}"])
+def test_the_command_reads_the_rules_for_live_traffic(rules):
+    make_lab()
+    write("prompts/qa/gate.yaml", rules)
+    done = shell("check")
+    assert (done.returncode, "gate.yaml" in done.stdout) == (3, True)
+
+
+def test_removing_the_hash_does_not_hide_an_edit(first):
+    path = shipped("good {q}").path
+    commit()
+    write(path, re.sub("(?m)^(format|hash):.*\n", "", path.read_text()).replace("good", "so good"))
+    assert ("invalid", "edited release") in found(check(since="main"))
+
+
 def test_personal_data_in_cases_is_found_and_never_sent(first, server):
     write(GOLDEN, json.dumps({"id": "c", "q": "kim@example.com 1", "expected": "1"}))
     assert found(check(since="main")) == {("invalid", "personal data")}
@@ -128,7 +149,7 @@ def test_a_change_that_promotes_itself_is_still_held_to_the_old_production(first
     shipped("bad {q}")
     report = check(since="main")
     assert report.exit_code == 1
-    assert "0.000 against 0.500 for production 1.0.0" in repr(report)
+    assert "0.000 against 0.500 for production qa@1.0.0" in repr(report)
     write("prompts/qa/gate.yaml", "check: {tolerance: 0.5}")
     assert check(since="main").exit_code == 0
 

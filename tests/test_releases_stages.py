@@ -56,6 +56,38 @@ def test_from_verdict_to_production_and_back(first):
     assert lab.promote(lab.export(verdict("good {q}", cases=rows(100)))).version == "1.1.0"
 
 
+def test_only_replies_made_after_a_rollback_undo_it(first):
+    unexported = verdict("good {q}", cases=rows(100))
+    lab.promote(lab.export(verdict("good {q}")))
+    time.sleep(1)  # replies are dated to the second
+    lab.rollback("qa")
+    refused(lab.export(unexported), "fresh=True")
+    for cases in (rows(n=39), rows(n=41)):  # from the cache, wholly or nearly
+        release = lab.export(verdict("good {q}", cases=cases))
+        assert "does not count" in repr(release)
+        refused(release, "fresh=True")
+    assert lab.promote(lab.export(verdict("good {q}", fresh=True))).version == "1.1.0"
+
+
+def test_a_rollback_never_restores_what_a_rollback_removed(first):
+    shipped("good {q}")
+    lab.promote(first, override="Back by hand")
+    assert lab.rollback("qa").version == "1.1.0"
+    with pytest.raises(lab.PromptlabError, match="itself rolled back"):
+        lab.rollback("qa")
+
+
+def test_a_rollback_is_no_way_in_for_a_draft(first):
+    lab.export(first.replace(prompt="bad {q}"))
+    write(first.path, first.path.read_text() + 'rollback_to: "1.1.0"\n')
+    with pytest.raises(lab.PromptlabError, match="never been in production"):
+        lab.rollback("qa")
+
+
+def test_the_prompts_folder_stands_for_its_lab(first, root):
+    assert lab.load("qa", root=root / "prompts").path == first.path
+
+
 def test_a_draft_gains_its_verdict_and_its_notes_in_place(first):
     lab.export(first.replace(prompt="good {q}"), changelog="Ask nicely")
     release = lab.export(verdict("good {q}"), changelog="Other words", risk="Longer")

@@ -82,14 +82,16 @@ def check(
 
     Exits with 1 for a regression, 2 if it could not run, and 3 for an invalid prompt.
     """
+    from promptlab.ab.rules import read_policy
     from promptlab.files.text import write_text
     from promptlab.releases import check as checking
     from promptlab.releases.report import CRASH, Finding, Report
 
     try:
         report = checking.check(
-            names or (), since=since, every=every, tier=tier, fresh=fresh, strict=strict
-        )
+            names or (), since=since, every=every, tier=tier, fresh=fresh, strict=strict,
+            read_policy=read_policy,
+        )  # fmt: skip
     except lab.PromptlabError as error:  # CI still wants its reports
         report = Report([Finding("lab", "start", CRASH, str(error))])
     print(report)

@@ -4,12 +4,13 @@ import os
 import shutil
 import socket
 import sys
+from importlib.util import find_spec
 from pathlib import Path
 from typing import Annotated
 
 from typer import Argument, Option
 
-from promptlab.errors import PromptlabError
+from promptlab.errors import PromptlabError, install_command
 
 _QUIET = {
     "MLFLOW_DISABLE_TELEMETRY": "true",
@@ -39,6 +40,8 @@ _SCHEMA = """\
 def init(folder: Annotated[Path, Argument(help="Where to put it.")] = Path()) -> None:
     """Make a lab, with the template notebooks and example prompts."""
     copy_templates(folder)
+    if not all(map(find_spec, ("jupyterlab", "transformers"))):
+        print(f"The notebooks need two extras: {install_command('notebook,local')}")
     print("Start there with: jupyter lab notebooks")
 
 

@@ -13,7 +13,7 @@ from promptlab.releases.folder import Folder
 from promptlab.releases.load import Release, build
 from promptlab.releases.package import SOURCE, read_package
 from promptlab.store.root import git
-from promptlab.values.gate import read_gate, read_section
+from promptlab.values.gate import SECTIONS, read_gate, read_section
 
 
 @dataclass(frozen=True)
@@ -61,10 +61,10 @@ class Changes:
 
 
 def rules_hash(folder: Folder) -> str | None:
-    """Identifies the rules by which a prompt is promoted and checked, if it has any."""
+    """Identifies the rules by which a prompt is promoted, checked and rolled out, if it has any."""
     if not folder.gate.exists():
         return None
-    sections = [read_section(folder.gate, name) for name in ("stages", "check")]
+    sections = [read_section(folder.gate, name) for name in SECTIONS]
     return digest([read_gate(folder.gate).content, sections])
 
 

@@ -1,7 +1,8 @@
 """The check for CI: validate every prompt, and measure those that changed."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, field
+from pathlib import Path
 
 from promptlab.errors import PromptlabError, listed, unknown
 from promptlab.releases.changes import Changes, releases, rules_hash
@@ -26,6 +27,7 @@ def check(
     tier: str | None = None,
     fresh: bool = False,
     strict: bool = False,
+    read_policy: Callable[[Path], object] = lambda gate: None,
 ) -> Report:
     """Validate prompts, by default all. Without `since`, `every`, `tier` or `fresh`, call no model.
 
@@ -35,6 +37,8 @@ def check(
         tier: smoke, regression (the default) or full.
         fresh: Ask the model again, past the cache.
         strict: Fail on warnings too.
+        read_policy: Refuses a gate.yaml whose rules for live traffic are wrong. The command
+            passes the reader from `ab`, which this layer may not import.
     """
     if tier not in (None, *TIERS):
         raise unknown("tier", tier, TIERS)
@@ -46,6 +50,7 @@ def check(
     for name in names:
         prompt = _Prompt(Folder.of(name, root))
         try:
+            read_policy(prompt.folder.gate)
             findings += prompt.validate(changes)
         except PromptlabError as error:
             findings.append(Finding(name, "files", INVALID, str(error)))
@@ -155,10 +160,10 @@ class _Prompt:
             self.baseline = production
             message = "A rollback restored it, so it is not held to the release that it replaced."
             yield Finding(production.ref, "rollback", WARNING, message)
-        hashes = {each.ref: each.hash for each in before if each.status != SOURCE}
+        earlier = {each.ref: each for each in before if each.status != SOURCE}
         for each in self.current:
-            if hashes.get(each.ref, each.hash) != each.hash:
-                level = INVALID if "format" in each.record else WARNING
+            if (old := earlier.get(each.ref, each)).hash != each.hash:
+                level = INVALID if "format" in {*old.record, *each.record} else WARNING
                 message = "Its content changed under the same version. Give the change its own."
                 yield Finding(each.ref, "edited release", level, message)
         edited = [path.name for path in self.plan.files.values() if changes.touch(path)]

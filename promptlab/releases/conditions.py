@@ -17,6 +17,10 @@ _CONDITIONS: Kinds = {
 _LIVE_PASSES = ("promote", "advance", "better", "non-inferior")
 _LIVE_FAILURES = ("reject", "roll back", "rollback", "worse")
 _DECIDE = "Run it beside the release in production, then decide and export that verdict."
+MEASURE_AGAIN = (
+    "Replies from before the rollback are void, cached ones too. Run it beside the release in "
+    "production with fresh=True (--fresh), then decide and export that verdict."
+)
 
 
 def read_conditions(folder: Folder) -> dict[str, Record]:
@@ -80,13 +84,14 @@ def _unproven(
         return f"it has no verdict for exactly this content. {_DECIDE}"
     standing = [each for each in offline if _counts(each, production)]
     if not standing and offline[-1].get("void"):
-        return f"a rollback voided its evidence. {_DECIDE}"
+        return f"a rollback voided its evidence. {MEASURE_AGAIN}"
     if not standing:
         version = production.version if production else ""
         return f"its verdict is not against {version}, which is in production now. {_DECIDE}"
     last = standing[-1]
     if last.get("outcome") != "promote":
-        return f"its latest verdict did not pass. {measured(last)} Measure it on more cases."
+        remedy = "Mend it" if last.get("outcome") == "reject" else "Measure it on more cases"
+        return f"its latest verdict did not pass. {measured(last)} {remedy}, and decide again."
     # A pass on other cases does not answer a rejection.
     for each in {each.get("cases_hash"): each for each in standing}.values():
         if each.get("outcome") == "reject":

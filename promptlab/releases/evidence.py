@@ -1,12 +1,13 @@
 """From a verdict to the evidence and metrics that a release file keeps."""
 
+from collections.abc import Sequence
 from typing import TYPE_CHECKING, Any
 
 from promptlab.errors import PromptlabError
 from promptlab.releases.conditions import by_own_gate, corpus_changed
 from promptlab.releases.folder import Folder
 from promptlab.releases.plan import Plan
-from promptlab.releases.records import Record, storable
+from promptlab.releases.records import Record, is_removal, storable
 from promptlab.values.variant import Variant
 
 if TYPE_CHECKING:
@@ -79,6 +80,17 @@ def summarise(verdict: "Verdict", folder: Folder) -> tuple[Record, Record]:
     means = {name: board[name] for name in (*results.metrics, *_COSTS) if name in board}
     means["failure_rate"] = rows["error"].notna().mean()
     return _known(entry), _known(means)
+
+
+def predates_rollback(verdict: "Verdict", history: Sequence[Record]) -> bool:
+    """Whether any of the challenger's replies is older than the rollback that removed it."""
+    removed = [str(move.get("at"))[:19] for move in history if is_removal(move)]
+    if not removed or verdict.results is None:
+        return False
+    rows = verdict.results.rows
+    rows = rows[rows["variant"] == verdict.challenger].dropna(subset="served_at")
+    second = rows["served_at"].astype(str).str[:19]  # a reply's time is known no more finely
+    return bool(((second < removed[-1]) | ((second == removed[-1]) & rows["cached"])).any())
 
 
 def _searched_other(variant: Variant) -> bool:

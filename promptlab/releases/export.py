@@ -9,9 +9,9 @@ from typing import TYPE_CHECKING, Any
 from promptlab.errors import PromptlabError
 from promptlab.files.documents import MAX_YAML_BYTES, dump_yaml, parse_yaml
 from promptlab.files.text import read_text, write_text
-from promptlab.releases.conditions import by_own_gate
+from promptlab.releases.conditions import MEASURE_AGAIN, by_own_gate
 from promptlab.releases.contract import next_version
-from promptlab.releases.evidence import challenger, summarise, under_own_gate
+from promptlab.releases.evidence import challenger, predates_rollback, summarise, under_own_gate
 from promptlab.releases.folder import Folder, Root
 from promptlab.releases.load import Release, build, measured
 from promptlab.releases.mirror import follow
@@ -74,6 +74,11 @@ def export(
                 amend(release.path, unsaid)
                 release = build(folder, folder.record(release.version))
             if entry:
+                if entry["outcome"] == "promote" and predates_rollback(
+                    verdict, release.record["history"]
+                ):
+                    entry["void"], passed = True, False
+                    notes.append(f"This pass does not count. {MEASURE_AGAIN}")
                 move = {"at": now(), "by": author, "from": "draft", "to": "review"}
                 history = [*release.record["history"], move | {"action": "export"}]
                 raised = passed and release.status == "draft"

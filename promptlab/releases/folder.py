@@ -38,6 +38,8 @@ class Folder:
                 "to 80 letters, digits, dots, hyphens and underscores, with no path."
             )
         lab = find_root(root)
+        if root and lab.name == "prompts" and not (lab / "prompts").is_dir():
+            lab = lab.parent  # the prompts folder was given for the lab that holds it
         path = lab / "prompts" / name
         if not new and not path.is_dir():
             raise unknown("prompt", name, prompt_names(lab), str(path.parent))

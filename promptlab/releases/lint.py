@@ -6,6 +6,7 @@ from datetime import date
 from typing import Any
 
 from promptlab.errors import PromptlabError, listed
+from promptlab.models import model_for
 from promptlab.releases.conditions import corpus_changed, read_conditions
 from promptlab.releases.load import Release
 from promptlab.releases.plan import Plan
@@ -39,6 +40,7 @@ def lint_release(
     rules = [
         ("variables", INVALID, _variables(release, plan)),
         ("tools", INVALID, _undeclared_tools(release, tools)),
+        ("parameters", WARNING, _parameters(release, plan)),
         ("corpus", grave, _corpus(release)),
         ("evidence", INVALID, _evidence(release)),
         ("stale cases", WARNING, _stale_evidence(release, plan)),
@@ -100,6 +102,16 @@ def _variables(release: Release, plan: Plan) -> Iterator[str]:
                 release.renderer.values(case.inputs, f"{name} case {case.id!r}")
     except PromptlabError as error:
         yield str(error)
+
+
+def _parameters(release: Release, plan: Plan) -> Iterator[str]:
+    """What a hosted model would refuse. Other models may not be installed where this runs."""
+    for variant in (release, *plan.fallbacks(release)):
+        try:
+            if str(variant.model).startswith(("anthropic:", "openai:")):
+                model_for(variant).check(variant)
+        except PromptlabError as error:
+            yield f"Every call would fail. {error}"
 
 
 def declared(release: Release) -> dict[str, Any]:

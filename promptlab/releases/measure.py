@@ -44,7 +44,7 @@ class Bench:
             if production and production not in candidates and not _takes(production, cases):
                 baseline, cause = None, "It takes other inputs, so there is no baseline."
                 yield Finding(production.ref, rule, WARNING, cause)
-            first = [baseline.replace(name=f"production {baseline.version}")] if baseline else []
+            first = [baseline.replace(name=f"production {baseline.ref}")] if baseline else []
             results = self._run(first + [each for each in variants if each not in first], cases)
             yield from (gaps := list(_gaps(results, rule)))
             if gaps:

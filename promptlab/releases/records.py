@@ -110,6 +110,11 @@ def amend(path: Path, changes: Record) -> None:
     return write_text(path, dump_yaml(wanted))  # a layout that cannot be amended line by line
 
 
+def is_removal(move: Record) -> bool:
+    """Whether a move in a release's history is a rollback that took it out of production."""
+    return move.get("action") == "rollback" and move.get("to") == "archived"
+
+
 def numbers(version: str) -> tuple[int, ...]:
     """A version as numbers, so that 1.10.0 outranks 1.9.0."""
     return tuple(map(int, version.split(".")))

@@ -17,7 +17,7 @@ from promptlab.releases.folder import Folder, Root
 from promptlab.releases.load import Release, build, load
 from promptlab.releases.mirror import follow
 from promptlab.releases.package import SOURCE
-from promptlab.releases.records import STAGES, Record, amend, now, numbers, storable
+from promptlab.releases.records import STAGES, Record, amend, is_removal, now, numbers, storable
 from promptlab.releases.secrets import refuse_secrets
 
 if TYPE_CHECKING:
@@ -162,6 +162,14 @@ def _target(folder: Folder, current: Record, confirm: bool) -> Record:
             "Promote the version that you want, with an override."
         )
     target = folder.record(version)
+    stays = [m for m in target["history"] if "production" in (m.get("from"), m.get("to"))]
+    untried = "format" in target and not stays and target["status"] != "production"
+    if untried or any(map(is_removal, stays[-1:])):
+        cause = "has never been in production" if untried else "was itself rolled back"
+        raise PromptlabError(
+            f"{ref} would go back to {version}, which {cause}. "
+            "Promote the version that you want, with new evidence or an override."
+        )
     restored = build(folder, target)
     changed = ["MAJOR version"] if numbers(version)[0] != numbers(current["version"])[0] else []
     with suppress(PromptlabError):  # a release that no longer loads is one to get away from
