@@ -1,5 +1,6 @@
 import csv
 from html.parser import HTMLParser
+from itertools import pairwise
 
 import openpyxl
 import pytest
@@ -84,3 +85,55 @@ def test_regressions_come_first_side_by_side():
     assert pairs[["case_id", "change"]].to_numpy().tolist() == [
         ["2", "worse"], ["1", "better"], ["0", "same"],
     ]  # fmt: skip
+
+
+def test_views_take_a_variant_or_its_name(results):
+    name = list(results.variants)[1]
+    assert repr(results.side_by_side(results.best())) == repr(results.side_by_side(name))
+    assert results.confusion(results.best()).variant == name
+
+
+@pytest.mark.parametrize(
+    ("view", "given", "said"),
+    [
+        ("side_by_side", ["baseline"], "type list names no variant"),
+        ("side_by_side", 0, "type int names no variant"),
+        ("side_by_side", "baseline", "is the baseline"),
+        ("side_by_side", lab.Variant("other {q}", echo, name="x"), "'x' is not in these results"),
+        ("confusion", "basline", "Did you mean 'baseline'"),
+        ("failures", ["kind"], "takes one name"),
+        ("failures", "output", "Unknown tag 'output'"),
+    ],
+)
+def test_views_refuse_anything_else(results, view, given, said):
+    with pytest.raises(lab.PromptlabError, match=said):
+        getattr(results, view)(given)
+
+
+def test_a_page_says_what_was_tested_and_what_its_columns_mean():
+    variants = lab.grid(lab.Variant("old {q}", echo), prompt={"good": "{q}", "bad": "lost {q}"})
+    cases = [{"q": f"word{n}", "expected": f"word{n}"} for n in range(30)]
+    results = lab.run(variants, cases, [lab.scorers.exact_match], log=False)
+    verdict = lab.decide(results).save("verdict.html").read_text()
+    assert all(text in verdict for text in ("old {q}", "30 cases", "p_adjusted: how often"))
+    assert "lost {q}" not in verdict
+    page = results.save("results.html").read_text()
+    assert all(text in page for text in ("lost {q}", "old word0", "15 more rows."))
+    assert "to_frame" not in page + verdict
+
+
+@pytest.mark.parametrize("count", [2, 50])
+@pytest.mark.filterwarnings("ignore:Glyph")
+def test_long_names_are_whole_and_apart_in_plots(count):
+    names = [
+        f"고객 상담용 아주 길고 자세한 지시문 / {n} / {'a long name ' * 4}end" for n in range(count)
+    ]
+    table = [{"variant": name, "case_id": 1, "output": "a", "expected": "b"} for name in names]
+    results = lab.score(table, [lab.scorers.exact_match])
+    for plot in (results.plot(), results.failures().plot()):
+        plot.draw_without_rendering()
+        labels = plot.axes[0].get_yticklabels()
+        boxes = [label.get_window_extent() for label in labels]
+        assert " ".join(labels[-1].get_text().split()).startswith(names[-1])
+        assert all(above.y0 > below.y1 for above, below in pairwise(boxes))
+        assert min(box.x0 for box in boxes) >= 0

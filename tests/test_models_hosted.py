@@ -215,3 +215,17 @@ def test_an_endpoint_cannot_carry_a_secret():
     with pytest.raises(lab.PromptlabError, match="no password") as error:
         lab.Variant("{q}", "openai:m", endpoint="http://me:hunter2@127.0.0.1/v1")
     assert "hunter2" not in str(error.value)
+
+
+def test_an_application_can_have_many_async_calls_in_flight(server):
+    async def reply(body):
+        while len(server.requests) < 40:
+            await asyncio.sleep(0.01)
+        return last_text(body)
+
+    async def application():
+        calls = (lab.Variant("{q}", HAIKU).acall(q=n) for n in range(40))
+        return await asyncio.wait_for(asyncio.gather(*calls), 60)
+
+    server.reply = reply
+    assert asyncio.run(application()) == [str(n) for n in range(40)]

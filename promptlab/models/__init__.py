@@ -5,9 +5,11 @@ from collections.abc import Mapping
 from typing import Any
 
 from promptlab.errors import PromptlabError
-from promptlab.models.base import Model, Request
+from promptlab.models.base import Call, Model, Request
+from promptlab.models.budget import Budget
 from promptlab.models.chat import Chat
 from promptlab.models.claude import Claude
+from promptlab.models.dispatch import Dispatch, Limits
 from promptlab.models.function import Function
 from promptlab.models.hosted import Hosted
 from promptlab.values.functions import resolve
@@ -40,7 +42,7 @@ def sdk_arguments(variant: Variant, messages: Messages) -> Request:
 
 def reply_to(variant: Variant, inputs: Mapping[str, Any]) -> Reply:
     """One reply with its tokens, latency and cost, or its error. Nothing is cached or logged."""
-    from promptlab.models.session import Budget, Limits, Session  # type: ignore[attr-defined]
+    from promptlab.models.session import Session
 
     session = Session(None, Budget(), Limits())
     calls = session.calls([(variant, variant.render(**inputs), 0)])
@@ -51,14 +53,26 @@ def reply_to(variant: Variant, inputs: Mapping[str, Any]) -> Reply:
 
 def call(variant: Variant, inputs: Mapping[str, Any]) -> str:
     """The answer to these inputs."""
-    reply = reply_to(variant, inputs)
+    return _answer(variant, reply_to(variant, inputs))
+
+
+async def acall(variant: Variant, inputs: Mapping[str, Any]) -> str:
+    """As `call`, on the caller's event loop. Retrieval and local models run in a thread."""
+    model = model_for(variant)
+    if not isinstance(model, Hosted | Function):
+        return await asyncio.to_thread(call, variant, inputs)
+    model.check(variant)
+    request = model.request(variant, await asyncio.to_thread(variant.render, **inputs))
+    model.prepare([request])
+    replies: list[Reply] = []
+    calls = [Call(model, request, None)]
+    await Dispatch(calls, lambda _, r: replies.append(r), lambda: None, Budget(), Limits()).run()
+    return _answer(variant, replies[0])
+
+
+def _answer(variant: Variant, reply: Reply) -> str:
     if reply.output is None:
         raise PromptlabError(f"The call to {variant.content['model']} failed: {reply.error}")
     if (answer := variant.answer(reply.output)) is None:
         raise PromptlabError(f"The reply has no {variant.extract}: {reply.output!r:.300}")
     return answer
-
-
-async def acall(variant: Variant, inputs: Mapping[str, Any]) -> str:
-    """As `call`, leaving the caller's event loop free while it retrieves and waits."""
-    return await asyncio.to_thread(call, variant, inputs)

@@ -6,7 +6,7 @@ import os
 import re
 from collections.abc import Collection, Mapping
 from contextlib import suppress
-from functools import cached_property
+from functools import cache, cached_property
 from typing import Any, ClassVar
 from urllib.parse import urlsplit
 
@@ -18,11 +18,11 @@ from promptlab.values.variant import Variant
 
 DEFAULT_MAX_TOKENS = 8192  # thinking counts against it
 # Headers in which the SDKs describe this machine. Leaving them out also saves time on each call.
-_SDK_REPORTS = [
-    f"X-Stainless-{name}"
-    for name in ["Lang", "Package-Version", "OS", "Arch", "Runtime", "Runtime-Version", "Async", "Retry-Count", "Timeout"]
-]
-_SPENT = re.compile("spend.limit|insufficient_quota|credit balance|usage limit|billing", re.I)
+_SDK_REPORTS = (
+    "Lang", "Package-Version", "OS", "Arch", "Runtime", "Runtime-Version", "Async", "Retry-Count",
+    "Timeout",
+)  # fmt: skip
+_SPENT = re.compile("spend.limit|insufficient_quota|credit balance|usage limit|billing_", re.I)
 _SETTINGS = re.compile(
     r"\b(temperature|top_[pk]|effort|reasoning_effort|thinking|tool_choice|response_format|"
     r"output_config|prefill)\b|max_tokens: |'max_(completion_)?tokens' is not supported"
@@ -113,13 +113,14 @@ class Hosted(Model):
             line.partition(":")[0].strip() for line in self._setting("CUSTOM_HEADERS").splitlines()
         ]
         withheld = [] if self.at_home else [*private_headers, *filter(None, custom)]
+        withheld += [f"X-Stainless-{name}" for name in _SDK_REPORTS]
         return {
             "api_key": self._key or "none",
             "base_url": self.url,
             "max_retries": 0,
             "timeout": self.sdk.Timeout(None, connect=20),
-            "default_headers": dict.fromkeys([*_SDK_REPORTS, *withheld], self.sdk.omit),
-            "http_client": self.sdk.DefaultAioHttpClient(follow_redirects=False),
+            "default_headers": dict.fromkeys(withheld, self.sdk.omit),
+            "http_client": self.sdk.DefaultAioHttpClient(verify=_trust(), follow_redirects=False),
         }
 
     async def send(
@@ -194,3 +195,11 @@ class Hosted(Model):
         paired = {url.rstrip("/"): key for url, _, key in pairs}.get(self.url)
         own = self._setting("API_KEY") or self._setting("AUTH_TOKEN")
         return paired or (own if self.at_home else "")
+
+
+@cache
+def _trust() -> Any:
+    """The certificates to trust, which take longer to load than the rest of a call."""
+    from httpx2 import create_ssl_context
+
+    return create_ssl_context()

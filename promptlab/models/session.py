@@ -60,7 +60,8 @@ class Session:
         model = model_for(variant)
         if isinstance(model, Function) and model.identity:
             for other in self._models.values():
-                if other.name == model.name and other.identity == model.identity:
+                twin = isinstance(other, Function) and other.identity == model.identity
+                if twin and other.function != model.function:  # type: ignore[attr-defined]
                     raise PromptlabError(
                         f"Two different functions are both {model.name}, so they would share "
                         "cached replies. Give each its own version."

@@ -2,6 +2,7 @@
 
 import inspect
 from collections.abc import Callable
+from contextlib import suppress
 from functools import reduce
 from importlib import import_module
 from typing import Any, TypeVar
@@ -50,8 +51,9 @@ def fingerprint(function: Callable[..., Any]) -> str:
     code = getattr(plain, "__code__", None) or getattr(type(plain).__call__, "__code__", None)
     held = [*getattr(function, "args", ()), *getattr(function, "keywords", {}).values()]
     held += getattr(plain, "__defaults__", None) or ()
-    if inspect.isfunction(plain):
-        held += inspect.getclosurevars(plain).nonlocals.values()
+    for cell in getattr(plain, "__closure__", None) or ():
+        with suppress(ValueError):  # a variable that is assigned later
+            held.append(cell.cell_contents)
     # Whole numbers and containers are left out: they are often counters that change as it runs.
     return digest([_code(code), [value for value in held if isinstance(value, str | float)]])[:12]
 
