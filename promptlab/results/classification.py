@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING
 import pandas as pd
 
 from promptlab.display import Block, Heading, Shown, Table
-from promptlab.errors import PromptlabError, unknown
+from promptlab.errors import PromptlabError
 from promptlab.results.failures import answers, heat_map
 from promptlab.scorers.structured import categories, category
 
@@ -56,18 +56,14 @@ class Confusion(Shown):
         from promptlab.display.plots import label
 
         shares = self.matrix.div(self.matrix.sum(axis=1), axis=0)
-        plot = heat_map(shares.rename(index=label), self.matrix, label(self.variant))
+        plot = heat_map(shares, self.matrix, label(self.variant))
         plot.axes[0].set(xlabel="given", ylabel="expected")
+        plot.axes[0].xaxis.set_label_position("top")
         return plot
 
 
-def confusion(
-    results: "Results", variant: str | None = None, field: str | None = None
-) -> Confusion:
-    """The confusion matrix of a variant, by default the baseline. `field` picks a JSON field."""
-    variant = results.baseline if variant is None else variant
-    if variant not in results.variants:
-        raise unknown("variant", variant, results.variants)
+def confusion(results: "Results", variant: str, field: str | None) -> Confusion:
+    """The confusion matrix of a variant. `field` picks a JSON field."""
     rows = results.rows[results.rows["variant"] == variant]
     cases = {case.id: case for case in results.cases}
     texts = answers(rows)

@@ -8,8 +8,8 @@ import numpy as np
 import pandas as pd
 
 from promptlab.display import Block, Heading, Shown, Table
-from promptlab.errors import PromptlabError
-from promptlab.files.columns import need
+from promptlab.errors import PromptlabError, listed, unknown
+from promptlab.files.columns import find
 from promptlab.scorers.structured import category
 from promptlab.values.template import as_text
 
@@ -74,11 +74,9 @@ class Failures(Shown):
 
     def plot(self) -> "Plot":
         """A heat map of the shares."""
-        from promptlab.display.plots import label
-
         shares = self._shares()
         keys = self.counts["n"].reset_index().itertuples(index=False)
-        names = [f"{' · '.join(map(label, key))} ({n:,})" for *key, n in keys]
+        names = [f"{' · '.join(map(str, key))} ({n:,})" for *key, n in keys]
         kinds = ["any", *(f"{_stage(kind)}: {kind}" for kind in shares.columns[1:])]
         shares = shares.set_axis(names).set_axis(kinds, axis=1)
         return heat_map(shares, shares.map(_percent), "Failures, as a share of (n) replies")
@@ -94,7 +92,7 @@ def _percent(share: float) -> str:
 
 def heat_map(shares: pd.DataFrame, texts: pd.DataFrame, title: str) -> "Plot":
     """A grid of cells, each shaded by its share and labelled with its text unless that is 0."""
-    from promptlab.display.plots import figure, label
+    from promptlab.display.plots import figure, label, name_rows, wrapped
 
     rows, columns = shares.shape
     if max(rows, columns) > MAX_PLOT_ROWS:
@@ -102,16 +100,19 @@ def heat_map(shares: pd.DataFrame, texts: pd.DataFrame, title: str) -> "Plot":
             f"{rows:,} by {columns:,} cells are too many to plot; the most is {MAX_PLOT_ROWS} a "
             "side. Read .to_frame()."
         )
-    margin = 2.5 + 0.08 * max(map(len, shares.index))
-    plot, axes = figure(2.3 + 0.3 * rows, margin + (0.7 if columns <= 12 else 0.3) * columns)
+    margin = 2.5 + 0.08 * min(48, max(map(len, shares.index)))
+    few = columns <= 6  # then there is room to write their names level
+    each = 1.4 if few else 0.6 if columns <= 12 else 0.3
+    plot, axes = figure(1.3 if few else 3.3, margin + each * columns)
     axes.imshow(shares, cmap="Blues", vmin=0, vmax=1, aspect="auto")
     for row, column in np.argwhere(shares.to_numpy() > 0).tolist():
         tint = "white" if shares.to_numpy()[row, column] > 0.55 else "black"
         text = str(texts.iat[row, column])
         axes.text(column, row, text, ha="center", va="center", color=tint, fontsize=9)
-    names = [label(name, 36) for name in shares.columns]
-    axes.set_xticks(range(columns), names, rotation=40, ha="right", rotation_mode="anchor")
-    axes.set_yticks(range(rows), list(shares.index))
+    names = [wrapped(name, 16) if few else label(name, 36) for name in shares.columns]
+    name_rows(plot, shares.index)
+    axes.xaxis.tick_top()
+    axes.set_xticks(range(columns), names, rotation=0 if few else 90)
     plot.suptitle(title)
     axes.grid(False)
     return plot
@@ -121,7 +122,12 @@ def failure_table(results: "Results", by: str | None = None) -> Failures:
     """The failure types of each variant's replies, split by a tag if `by` names one."""
     rows = results.rows
     keys = [rows["variant"].astype(pd.CategoricalDtype(list(results.variants)))]
-    if by is not None and (tag := need(rows, by)) != "variant":
+    if by is not None:
+        known = [*results.tags, *results.factors, "group"]
+        if not isinstance(by, str):
+            raise PromptlabError(f"by takes one name, not {by!r:.40}. Choose from {listed(known)}.")
+        if (tag := find(known, by)) is None:
+            raise unknown("tag", by, known)
         keys.append(rows[tag].astype(object).fillna("(none)").map(as_text))
     codes, mixes = pd.factorize(rows["failure"].astype(object).fillna(""))
     flags = pd.Series(mixes, dtype=str).str.get_dummies(", ").astype(bool)
