@@ -82,7 +82,15 @@ def latency(users, quantile):
 def at_the_margin():
     arm, user = visitors(2000, 0.2, 1)
     values = (rng.random(len(user)) < rng.beta(3, 1, 2000)[user] * (1 - 0.04 * arm[user])) * 1.0
-    return Design(arm[user], None, user, 2).compare(values)[0].interval()[0] > -0.03
+    (found,) = Design(arm[user], None, user, 2).compare(values)
+    return [each.interval()[0] > -0.03 for each in (found.wary(-0.03), found)]
+
+
+def cheaper():
+    """A long-tailed cost that is the same in both arms, with 50 of 1,000 users in one."""
+    arm = (np.arange(1000) < 50).astype(int)
+    (found,) = Design(arm, None, None, 2).compare(rng.lognormal(0, 1.5, 1000))
+    return [each.interval()[1] < 0 for each in (found.wary(), found)]
 
 
 def first_alarm(rate, most=20_000):
@@ -122,7 +130,8 @@ for name, setting in {
 print("Latency at the limit: coverage / false pass at one look / false pass by a rule")
 for setting in [(2000, 0.95), (500, 0.95), (2000, 0.99)]:
     report("  {} users, quantile {}".format(*setting), lambda s=setting: latency(*s))
-report("Non-inferiority passed at the margin", at_the_margin)
+report("Non-inferiority passed at the margin: verdict / interval alone", at_the_margin, 5 * RUNS)
+report("An equal cost found lower: verdict / interval alone", cheaper, 5 * RUNS)
 n = np.arange(3, 10_000)
 print("Requests that clear 0.1%:", [int(n[rate_bound(k, n) < 0.001][0]) for k in range(3)])
 for rate in (0.0005, 0.001):

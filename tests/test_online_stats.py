@@ -255,3 +255,41 @@ def test_asos(data):
     planned = (rows.count_c + rows.count_t).groupby(streams).transform("last")
     hits = [pd.Series(found.p(n) < 0.05).groupby(streams).any().sum() for n in (None, planned)]
     assert hits == [112, 35]
+
+
+def two_arms(control, treatment, name="rating", **more):
+    arm = ["control"] * len(control) + ["treatment"] * len(treatment)
+    return pd.DataFrame({"arm": arm, name: [*control, *treatment], **more})
+
+
+def test_a_small_arm_that_missed_a_rare_loss_does_not_win():
+    control = [1] * 250 + [5] * 4750
+    lucky = ab.test(two_arms(control, [5] * 30), "rating")  # as one equal arm in five would be
+    assert (lucky.outcome, lucky.low > 0) == ("inconclusive", True)
+    assert "rare extremes" in lucky.reasons[0]
+    assert ab.test(two_arms(control, [5] * 200), "rating").outcome == "promote"
+
+
+def test_an_even_split_needs_no_allowance_for_skew():
+    (found,) = ab.test(two_arms(*np.random.default_rng(0).lognormal(size=(2, 500)))).estimates
+    assert found.wary().se == found.se
+
+
+def test_constant_or_single_values_give_an_interval_of_some_width():
+    steady = ab.test(two_arms([5] * 10, [5] * 10), margin=0.01)
+    assert (steady.outcome, steady.low < -0.5, steady.p) == ("inconclusive", True, 1)
+    single = ab.test(two_arms([2.5], [3]))
+    assert (single.outcome, single.low, single.p) == ("inconclusive", -np.inf, 1)
+
+
+def test_totals_and_misspelt_labels_are_refused():
+    with pytest.raises(PromptlabError, match="test_counts"):
+        ab.test(two_arms([560] * 14, [150] * 14, users=[800] * 14 + [200] * 14), "rating")
+    with pytest.raises(PromptlabError, match="No request has"):
+        ab.test(two_arms(*[["ok", "refusal"] * 99] * 2, "outcome"), "outcome=refusl", margin=0.05)
+
+
+@pytest.mark.parametrize("name", ["username", "email", "device_id", "distinct_id", "user.id"])
+def test_users_are_found_under_other_usual_names(name):
+    log = two_arms([0, 1] * 20, [1] * 40, **{name: np.arange(80) // 10})
+    assert ab.test(log, "rating").users == (4, 4)

@@ -158,13 +158,12 @@ def _changes(
     # Cached replies would hide a model that has changed since.
     results = run([found.old, found.new], cases, scorers, fresh=True, name=f"{name} triage")
     comparison = compare(results)
-    row = comparison.to_frame().iloc[0]
-    worse = row["low"] > 0 if results.metrics[0] in results.lower_is_better else row["high"] < 0
+    row, worse = comparison.to_frame().iloc[0], comparison.readings[0] == "worse"
     findings.append(
         f"It {'reproduces' if worse else 'does not clearly reproduce'} on {row['n']:,} cases: "
         f"{results.metrics[0]} goes from {row['baseline_mean']:.3g} to {row['mean']:.3g}."
     )
-    return {"changes": found, "reproduced": bool(worse), "comparison": comparison}
+    return {"changes": found, "reproduced": worse, "comparison": comparison}
 
 
 class _Search:

@@ -13,7 +13,7 @@ import pyarrow.compute as pc
 
 from promptlab.ab.logger import FIELDS, FORMAT
 from promptlab.errors import PromptlabError, listed, unknown
-from promptlab.files.columns import dates, find, identities, labels, need, numbers
+from promptlab.files.columns import dates, find, identities, labels, lower_is_better, need, numbers
 from promptlab.files.streams import read_stream
 from promptlab.files.text import fold
 from promptlab.stats.online import Codes, Floats, is_rate
@@ -29,14 +29,12 @@ ARMS = ("arm", "variant", "prompt_version", "version", "cohort", "group")
 _USER = re.compile(
     r"(hashed_)?(unit|user|uid|customer|visitor|member|account|client|player)_?(id|key)?(_hash)?"
 )
+_STAND_INS = (
+    "user.id", "user_name", "username", "user_email", "email", "distinct_id", "anonymous_id",
+    "device_id", "session_id", "session", "conversation_id", "thread_id",
+)  # fmt: skip
 _QUANTILE = re.compile(r"p([1-9]\d(?:\.\d+)?)_(.+)|(.+)_p([1-9]\d(?:\.\d+)?)")
 _GOOD = ("ok", "success", "succeeded", "successful", "resolved", "pass", "passed")
-_BAD = re.compile(
-    r"latenc|cost|token|duration|error|fail|overrid|escalat|reclassif|reject|incident|forbid|refus"
-    r"|complain|churn|timeout|violat|hallucinat|toxic|unsafe|abandon|bounce|wrong|invalid"
-    r"|(^|_)(ms|seconds|usd|down|retries|no_answer|wait|response_time)($|_)"
-)
-_NEGATED = re.compile(r"(^|_)(not?|non|without|free|avoided|saved|under|within)(?!_answer)($|_)")
 
 
 class Unlogged(PromptlabError):
@@ -167,7 +165,7 @@ def users(frame: pd.DataFrame, unit: str | None = None) -> tuple[Codes | None, s
     found = [name for name in frame.columns if _USER.fullmatch(name) and frame[name].notna().any()]
     found.sort(key=lambda name: not re.search("unit|user", name))
     name = column(frame, unit) if unit else next(iter(found), None)
-    if not (name := name or find(frame.columns, "session_id", "conversation_id", "request_id")):
+    if not (name := name or find(frame.columns, *_STAND_INS, "request_id")):
         return None, "independent users, as no unit column was named"
     cells = frame[name]
     if cells.dtype.kind in "iu" and not cells.hasnans and 0 <= cells.min() <= cells.max() < 2**24:
@@ -213,7 +211,7 @@ def measure(frame: pd.DataFrame, name: str | None, higher_is_better: bool | None
     if (match := _QUANTILE.fullmatch(key)) and key not in frame:
         key, quantile = match[2] or match[3], float(match[1] or match[4]) / 100
     if higher_is_better is None:
-        higher_is_better = not _BAD.search(key) or bool(_NEGATED.search(key))
+        higher_is_better = not lower_is_better(key)
     base, equals, label = (part.strip("_") for part in key.partition("="))
     if key not in frame and not equals and among(frame, "outcome", [key]).any():
         base, label = "outcome", key

@@ -102,15 +102,15 @@ class LiveVerdict(Shown):
         return float(self.rows(self.metric, self.estimates)[0][key])
 
     def ends(self, metric: Metric, estimate: Estimate) -> tuple[float, float]:
-        """An estimate's interval. Rates cannot differ by more than 1."""
+        """An estimate's interval. With too little traffic it is every value that there could be."""
         most = 1 if metric.rate else np.inf
-        low, high = np.clip(estimate.interval(self.planned), -most, most)
-        return float(low), float(high)
+        low, high = estimate.interval(self.planned)
+        return float(np.fmax(low, -most)), float(np.fmin(high, most))
 
     def rows(self, metric: Metric, estimates: Any) -> list[dict[str, Any]]:
         """One record for each challenger."""
-        p = [float(each.p(self.planned)) for each in estimates]
-        adjusted = np.where(np.isnan(p), np.nan, holm(np.nan_to_num(p, nan=1)))
+        p = [float(np.fmin(each.p(self.planned), 1)) for each in estimates]
+        adjusted = holm(p)
         return [
             {"metric": metric.name, "arm": self.arms[n + 1], "n": self.users[n + 1]}
             | {"mean": each.mean, "baseline_mean": each.baseline, "diff": each.mean - each.baseline}

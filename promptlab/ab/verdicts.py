@@ -10,12 +10,14 @@ from promptlab.ab.logs import Metric, measure, requests
 from promptlab.ab.result import LiveVerdict, figure
 from promptlab.ab.traffic import Split, Traffic, mismatch, read_split
 from promptlab.errors import PromptlabError
+from promptlab.files.columns import find
 from promptlab.stats.online import Estimate, rates
 from promptlab.stats.paired import holm
 from promptlab.values.gate import check_number
 
 PLANNED = 10_000
 FEWEST_USERS = 10
+_TOTALS = ("users", "visitors", "requests", "impressions")
 
 
 def test(
@@ -45,6 +47,13 @@ def test(
         frame, arm=arm, control=control, unit=unit, prompt=prompt, experiment=experiment
     )
     main = measure(frame, names[0], higher_is_better)
+    if "=" in main.name and not np.nansum(main.values):
+        raise PromptlabError(f"No request has {main.name}. Check the spelling of that label.")
+    if traffic.user is None and (totals := find(frame.columns, *_TOTALS)):
+        raise PromptlabError(
+            f"The column {totals} suggests that these rows are totals, and a log has a row a "
+            "request. Use test_counts, or if a row is one user, name its id column with unit=."
+        )
     beside = tuple(measure(frame, name) for name in names[1:])
     check_number("margin", margin, 0)
     return replace(judge(traffic, main, split, margin), beside=beside)
@@ -162,7 +171,8 @@ def _decided(verdict: LiveVerdict) -> LiveVerdict:
     sign = 1 if metric.higher_is_better else -1
     bar = -sign * verdict.margin
     differs, clears = (
-        holm(np.nan_to_num([each.p(planned, null) for each in verdict.estimates], nan=1)) < 0.05
+        holm(np.nan_to_num([e.wary(null).p(planned, null) for e in verdict.estimates], nan=1))
+        < 0.05
         for null in (0, bar)
     )
     outcomes, reasons = [], list(verdict.stops)
@@ -186,6 +196,8 @@ def _decided(verdict: LiveVerdict) -> LiveVerdict:
                 said += ", which is better." if better else ", which is within the margin."
         elif differs[n] and sign * found.center < 0:
             outcome, said = "reject", f"{said}, which is worse."
+        elif found.p(planned, bar) < 0.05 <= found.wary(bar).p(planned, bar):
+            said += ", which could be chance, as the smaller arm may have missed rare extremes."
         else:
             allowing = " once all the arms are allowed for" * (len(differs) > 1)
             said += f", which could be chance{allowing}."

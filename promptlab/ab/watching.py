@@ -12,6 +12,7 @@ from promptlab.ab.rollouts import Rollout, advance_rollout, rollout, stop_rollou
 from promptlab.ab.rules import REHEARSALS, Policy, Rule, read_policy
 from promptlab.ab.traffic import Traffic, mismatch
 from promptlab.ab.verdicts import FEWEST_USERS, judge
+from promptlab.analysis.guardrails import FAIL, PASS, UNKNOWN
 from promptlab.display import Block, Heading, Shown, Table
 from promptlab.errors import PromptlabError
 from promptlab.files.columns import need
@@ -20,7 +21,6 @@ from promptlab.releases.load import Release, load
 from promptlab.releases.stages import add_evidence, rollback
 from promptlab.stats.online import Design, design_effect, rate_alarm, rate_bound
 
-PASS, FAIL, UNSURE = "pass", "fail", "insufficient data"
 _RULES_TUNED_TO = 2000  # a rule should speak early, so its intervals are tightest early
 
 
@@ -109,7 +109,7 @@ def _record(
     entry |= {"baseline_version": old.version, "baseline_hash": old.hash}
     if verdict:
         row = verdict.rows(verdict.metric, verdict.estimates)[0]
-        entry |= {key: value for key, value in row.items() if key != "arm" and value == value}
+        entry |= {k: v for k, v in row.items() if k == "metric" or (k != "arm" and np.isfinite(v))}
     return add_evidence(name, new.version, entry, root=root)
 
 
@@ -152,13 +152,12 @@ class _Stage:
         verdict, notes = self._verdict(), list(self.frame.attrs["notes"])
         failed, unsure = (
             [f"{c['metric']} ({c['rule']}): {c['why']}." for c in checks if c["result"] == result]
-            for result in (FAIL, UNSURE)
+            for result in (FAIL, UNKNOWN)
         )
+        won = verdict and verdict.outcome == "promote"
         if verdict and verdict.outcome == "reject":
             failed += verdict.reasons
-        elif verdict and verdict.outcome == "promote":
-            notes += verdict.reasons
-        elif policy.metric and plan.next == "100%" and plan.share:
+        elif policy.metric and plan.next == "100%" and plan.share and not won:
             unsure += [f"Going to 100% needs a passing test of {policy.metric}."]
             unsure += verdict.reasons if verdict else []
         elif verdict:
@@ -207,11 +206,11 @@ class _Stage:
         ever = rule.kind == "over" and not rule.limit and not metric.quantile
         if np.isnan(metric.values[self.exposed if ever else self.new]).all():
             why = "the log has none of it for the challenger"
-            return row | {"result": UNSURE if self.plan.share else "skipped", "why": why}
+            return row | {"result": UNKNOWN if self.plan.share else "skipped", "why": why}
         if rule.kind != "over" and self.plan.stage == "internal":
             return row | {"result": "skipped", "why": "internal users have no control"}
         row |= self._level(rule, metric) if rule.kind == "over" else self._change(rule, metric)
-        if row["result"] == UNSURE and not self.split and row.pop("within"):
+        if row["result"] == UNKNOWN and not self.split and row.pop("within"):
             row["result"] = "not broken"  # only a split stage has the traffic to prove more
         return row
 
@@ -232,7 +231,7 @@ class _Stage:
         events, n = values[new].sum(), np.count_nonzero(new)
         repeats = design_effect(values[new], self.user[new])  # one user's retries are one fault
         bound = float(rate_bound(events / repeats, n / repeats))
-        result = FAIL if rate_alarm(events / repeats, n / repeats, limit) else UNSURE
+        result = FAIL if rate_alarm(events / repeats, n / repeats, limit) else UNKNOWN
         result = PASS if bound < limit else result
         why = f"{events:,.0f} in {n:,} requests"
         return {
@@ -252,15 +251,15 @@ class _Stage:
         scale, allowed = (1 + sign * rule.limit, 0.0) if rule.relative else (1.0, rule.limit)
         (found,) = self.design.compare(metric.values[self.both], metric.quantile, scale)
         low, high = sorted(sign * end - allowed for end in found.interval(_RULES_TUNED_TO))
-        result = FAIL if low > 0 else PASS if high <= 0 else UNSURE
+        result = FAIL if low > 0 else PASS if high <= 0 else UNKNOWN
         gap = found.mean - found.baseline
         why = figure(gap, metric.rate, "+")
         if rule.relative and found.baseline:
             why = f"{gap / abs(found.baseline):+.1%}"
         if found.users < FEWEST_USERS or np.isnan(low):
-            result, why = UNSURE, "too few users to compare"
+            result, why = UNKNOWN, "too few users to compare"
         else:
-            words = {FAIL: "past", PASS: "within", UNSURE: "not yet clear of"}
+            words = {FAIL: "past", PASS: "within", UNKNOWN: "not yet clear of"}
             why += f", {words[result]} the limit"
         return {
             "control": figure(found.baseline, metric.rate),

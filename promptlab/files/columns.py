@@ -1,5 +1,6 @@
 """Finding a table's columns by name, and reading their cells as numbers, labels or dates."""
 
+import re
 from collections.abc import Iterable
 from contextlib import suppress
 from typing import TYPE_CHECKING, Any
@@ -14,6 +15,17 @@ _WORDS = dict.fromkeys(["true", "yes", "y", "pass"], "1") | dict.fromkeys(
     ["false", "no", "n", "fail"], "0"
 )
 _BLANKS = ["", "na", "n/a", "#n/a", "nan", "none", "null", "-"]
+_BAD = re.compile(
+    r"latenc|cost|tokens|token_count|duration|error|fail|overrid|escalat|reclassif|reject|incident"
+    r"|forbid|refus|complain|churn|timeout|violat|hallucinat|toxic|unsafe|abandon|bounce|wrong"
+    r"|invalid|incorrect|unresolved|crash|dislike|regenerat|elapsed|perplexity|time_to_"
+    r"|(^|_)(ms|seconds|usd|down|retry|retries|no_answer|wait|response_time|ttft|wer|cer|loss"
+    r"|mae|r?mse)($|_)"
+)
+_NEGATED = re.compile(
+    r"(^|_)(not?|non|without|free|avoided|saved|under|within|per_second|ok|correct|accuracy|recall"
+    r"|precision|f1|pass|passed|handled|handling)(?!_answer)($|_)"
+)
 
 
 def find(columns: Iterable[str], *names: str) -> str | None:
@@ -28,6 +40,11 @@ def need(frame: "pd.DataFrame", *names: str) -> str:
     if found is None:
         raise unknown("column", names[0], frame.columns, frame.attrs.get("place", "the table"))
     return found
+
+
+def lower_is_better(column: str) -> bool:
+    """Whether a column's name says that less is better, as `cost` does and `error_free` not."""
+    return bool(_BAD.search(fold(column))) and not _NEGATED.search(fold(column))
 
 
 def numbers(frame: "pd.DataFrame", column: str) -> "pd.Series[float]":

@@ -7,6 +7,7 @@ They are read a block at a time and kept compact. Whatever is not plainly laid o
 import codecs
 import io
 import os
+import re
 from collections.abc import Collection, Iterator
 from contextlib import suppress
 from pathlib import Path
@@ -18,10 +19,10 @@ import pyarrow as pa
 from pyarrow import csv, json, parquet
 
 from promptlab.errors import PromptlabError
-from promptlab.files.tables import column_names, kind_of, layout, read_table
+from promptlab.files.tables import check_size, column_names, kind_of, layout, read_table
 from promptlab.files.text import explained, fold, read_text
 
-MAX_LINE = 2**24
+MAX_LINE, MAX_ROWS = 2**24, 50_000_000
 _BLOCK = 2**24
 _LONG = 100  # bytes a cell; a column that averages more is prose, not a label or a figure
 _STREAMED = (".jsonl", ".ndjson", ".csv", ".tsv", ".txt", ".parquet")
@@ -71,7 +72,7 @@ class _Reader:
     def __init__(self, path: Path, expect: set[str], text: bool) -> None:
         self.path, self.expect, self.text = path, expect, text
         self.separator: str | None = None
-        self.first_row, self.torn = 1, list[int]()
+        self.first_row, self.rows, self.torn = 1, 0, list[int]()
 
     def read(self) -> list[Any]:
         with explained(f"read {self.path}"):
@@ -81,6 +82,7 @@ class _Reader:
             parse = self._lines if kind_of(self.path) in (".jsonl", ".ndjson") else self._delimited
             with suppress(UnicodeError, pa.ArrowInvalid):
                 return [self._compact(block) for block in parse(self.path)]
+            self.rows = 0
             decoded = pa.py_buffer(read_text(self.path).encode())
             return [self._compact(block) for block in parse(decoded)]
 
@@ -97,6 +99,10 @@ class _Reader:
                     raise PromptlabError(
                         f"{self.path} has a line of over 16 MB. Write a row a line."
                     )
+                if not seen and re.match(rb"(\xef\xbb\xbf)?\s*(\[\s*\{|```)", block):
+                    raise pa.ArrowInvalid("it is not one JSON object a line")
+                if b"\n" not in block:
+                    block = block.replace(b"\r", b"\n")
                 whole = block.rfind(b"\n") + 1  # the last line may be torn within a character
                 if b"\0" in block[:4]:
                     raise UnicodeError
@@ -113,7 +119,8 @@ class _Reader:
     def _objects(self, block: bytes, seen: int) -> Any:
         # Arrow's parser recurses, so it gets only the blocks that can hold no deep nesting.
         lines = block.count(b"\n") + 1
-        if block.count(b"{") + block.count(b"[") < lines + 64 and block.lstrip()[:1] == b"{":
+        flat = block.count(b"{") + block.count(b"[") < lines + 64 and block.lstrip()[:1] == b"{"
+        if flat and len(set(re.findall(rb'"(\w+)":', block[: 2**16]))) < 1000:
             with suppress(pa.ArrowException):
                 return json.read_json(pa.py_buffer(block))
         rows = []
@@ -125,18 +132,18 @@ class _Reader:
                 row = _object(line[max(line.rfind(b'{"format":'), 0) :])
             if row:
                 rows.append(row)
-        return pa.table(dict(_columns(rows)))
+        return pa.table(dict(_columns(rows, self.path)))
 
     def _delimited(self, source: Any) -> Iterator[Any]:
         self.torn, short = [], list[Any]()
         with pa.input_stream(source) as file:
-            raw = file.read(100_000)
+            raw = file.read(2**20)
         if b"\0" in raw[:4]:
             raise UnicodeError
         head = raw[: raw.rfind(b"\n") + 1 or None].decode()
         if not (body := head.removeprefix("\ufeff")).strip():
             return
-        self.separator, top, skipped, spaced = layout(body, self.expect)
+        self.separator, top, skipped, spaced = layout(body, self.expect, self.path)
         if spaced or body.startswith("```"):
             raise pa.ArrowInvalid("it was not written by a program")
         self.first_row = top + 2
@@ -168,6 +175,9 @@ class _Reader:
         self.torn = [top + row.number for row in short if row.text.strip()]
 
     def _compact(self, block: Any) -> Any:
+        self.rows += block.num_rows
+        if self.rows > MAX_ROWS:
+            raise PromptlabError(f"{self.path} is over the limit of {MAX_ROWS:,} rows. Split it.")
         while any(pa.types.is_struct(kind) for kind in block.schema.types):
             block = block.flatten()
         names = [name.strip() or f"column_{n}" for n, name in enumerate(block.column_names, 1)]
@@ -177,7 +187,8 @@ class _Reader:
                 continue
             if pa.types.is_string(cells.type) or pa.types.is_large_string(cells.type):
                 filled = len(cells) - cells.null_count
-                if cells.nbytes > _LONG * filled + 9 * len(cells) and not self.text:
+                wanted = self.text or fold(name) in self.expect
+                if cells.nbytes > _LONG * filled + 9 * len(cells) and not wanted:
                     continue
                 few = len(cells[:2000].unique()) <= 200 < len(cells)
                 cells = cells.cast(pa.large_string())
@@ -207,12 +218,14 @@ def _object(line: bytes) -> dict[str, Any] | None:
     return row if isinstance(row, dict) else None
 
 
-def _columns(rows: list[dict[str, Any]], above: str = "") -> Iterator[tuple[str, Any]]:
-    for name in dict.fromkeys(name for row in rows for name in row):
+def _columns(rows: list[dict[str, Any]], path: Path, above: str = "") -> Iterator[tuple[str, Any]]:
+    names = dict.fromkeys(name for row in rows for name in row)
+    check_size(len(rows), len(names), path)
+    for name in names:
         cells = [row.get(name) for row in rows]
         kinds = set(map(type, cells)) - {type(None)}
         if kinds == {dict} and above.count(".") < 3:
-            yield from _columns([cell or {} for cell in cells], f"{above}{name}.")
+            yield from _columns([cell or {} for cell in cells], path, f"{above}{name}.")
             continue
         if kinds <= {int, float} or kinds in ({str}, {bool}):
             with suppress(pa.ArrowException, OverflowError):

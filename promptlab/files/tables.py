@@ -4,8 +4,10 @@ import csv
 import io
 import os
 import zipfile
+import zlib
 from collections import Counter
 from collections.abc import Collection, Iterable, Mapping, Sequence
+from contextlib import closing
 from itertools import islice
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
@@ -19,6 +21,7 @@ if TYPE_CHECKING:
 
 SHEETS = (".csv", ".tsv", ".txt", ".xlsx")
 DOCUMENTS = (".jsonl", ".ndjson", ".json", ".yaml", ".yml")
+MAX_COLUMNS, MAX_CELLS = 20_000, 50_000_000
 _HEAD_ROWS = 50
 
 
@@ -28,6 +31,15 @@ def kind_of(path: Path) -> str:
     if kind not in (*SHEETS, *DOCUMENTS, ".parquet"):
         raise unknown("file type", kind, (*SHEETS, *DOCUMENTS, ".parquet"), str(path))
     return kind
+
+
+def check_size(rows: int, columns: int, place: object) -> None:
+    """Refuse a table before it is laid out, as a small sparse file can stand for a vast one."""
+    if columns > MAX_COLUMNS or rows * columns > MAX_CELLS:
+        raise PromptlabError(
+            f"{place} is over the limit of {MAX_COLUMNS:,} columns or {MAX_CELLS:,} cells. "
+            "Remove stray cells, or split it."
+        )
 
 
 def read_records(source: Any, *, expect: Collection[str] = ()) -> list[dict[str, Any]]:
@@ -77,7 +89,9 @@ def read_table(source: Any, *, expect: Collection[str] = ()) -> "pd.DataFrame":
         read = _workbook if kind == ".xlsx" else _delimited
         frame = _below_header(read(Path(source), {fold(name) for name in expect}), str(source))
     else:
-        frame = pd.DataFrame(read_records(source), dtype=object)
+        records = read_records(source)
+        check_size(len(records), len(set().union(*records)), source if kind else "The table")
+        frame = pd.DataFrame(records, dtype=object)
         frame.index += 1
     frame.attrs["place"] = str(source) if kind else "the table"
     return frame
@@ -89,8 +103,13 @@ def _plain(cell: Any) -> Any:
 
 def _document(path: Path) -> Any:
     if kind_of(path) in (".jsonl", ".ndjson"):
-        lines = enumerate(read_text(path).split("\n"), 1)
-        return [parse_json(line, f"{path}, line {n}") for n, line in lines if line.strip()]
+        if (text := read_text(path)).lstrip().startswith("["):  # one array, under the wrong name
+            return parse_json(text, str(path))
+        return [
+            parse_json(line, f"{path}, line {n}")
+            for n, line in enumerate(io.StringIO(text, newline=None), 1)
+            if line.strip() and not line.startswith("```")  # a fence, if pasted from a chat
+        ]
     data = read_json(path) if kind_of(path) == ".json" else read_yaml(path, verbatim=True)
     lists = [v for v in data.values() if isinstance(v, list)] if isinstance(data, dict) else []
     return lists[0] if len(lists) == 1 else data
@@ -106,7 +125,7 @@ def _header_row(rows: Sequence[Sequence[Any]], expect: set[str]) -> int:
     return max(named, key=lambda n: len(expect & set(filled[n])), default=full[0] if full else 0)
 
 
-def layout(text: str, expect: set[str]) -> tuple[str, int, int, bool]:
+def layout(text: str, expect: set[str], place: Path) -> tuple[str, int, int, bool]:
     """The separator, the rows and characters above the header, and whether spaces follow it."""
     lines = list(islice(io.StringIO(text[:100_000], newline=""), 20 * _HEAD_ROWS))
 
@@ -122,7 +141,8 @@ def layout(text: str, expect: set[str]) -> tuple[str, int, int, bool]:
         return (wanted, len(header) > 1, alike, len(header)), separator, top, skipped
 
     _, separator, top, skipped = max(map(trial, ",;\t|"), key=lambda result: result[0])
-    header = text[skipped : skipped + 100_000].splitlines()[0].rstrip(separator)
+    header = text[skipped : skipped + 2**20].splitlines()[0].rstrip(separator)
+    check_size(1, header.count(separator) + 1, place)
     return separator, top, skipped, 0 < header.count(separator) == header.count(f"{separator} ")
 
 
@@ -134,7 +154,7 @@ def _delimited(path: Path, expect: set[str]) -> "pd.DataFrame":
         raise PromptlabError(f"{path} is empty.")
     if text.startswith("```"):  # pasted from a chat
         text = text.rstrip().removesuffix("```")
-    separator, top, skipped, spaced = layout(text, expect)
+    separator, top, skipped, spaced = layout(text, expect, path)
     try:
         frame = pd.read_csv(
             io.BytesIO(text[skipped:].encode()), sep=separator, header=None, dtype=str,
@@ -153,17 +173,23 @@ def _delimited(path: Path, expect: set[str]) -> "pd.DataFrame":
 
 def _workbook(path: Path, expect: set[str]) -> "pd.DataFrame":
     import openpyxl
-    import pandas as pd
 
     try:
         with explained(f"read {path}"), zipfile.ZipFile(path) as archive:
             if sum(part.file_size for part in archive.infolist()) > MAX_BYTES:
                 raise PromptlabError(f"{path} unpacks to over {MAX_BYTES // 2**20:,} MB. Split it.")
-        book = openpyxl.load_workbook(path, read_only=True, data_only=True)
-    except (zipfile.BadZipFile, KeyError) as error:
+        with closing(openpyxl.load_workbook(path, read_only=True, data_only=True)) as book:
+            return _best_sheet(book, path, expect)
+    except (zipfile.BadZipFile, zlib.error, KeyError, ValueError, SyntaxError) as error:
         raise PromptlabError(f"{path} is not an Excel workbook. Save it as .xlsx.") from error
+
+
+def _best_sheet(book: Any, path: Path, expect: set[str]) -> "pd.DataFrame":
+    import pandas as pd
+
     found = []
     for sheet in book.worksheets:
+        sheet.reset_dimensions()  # the stated ones count cells that are only styled
         head = list(sheet.iter_rows(max_row=_HEAD_ROWS, values_only=True))
         if any(cell is not None for row in head for cell in row):
             top = _header_row(head, expect)
@@ -171,10 +197,13 @@ def _workbook(path: Path, expect: set[str]) -> "pd.DataFrame":
     if not found:
         raise PromptlabError(f"{path} is empty.")
     _, sheet, top = max(found, key=lambda entry: entry[0])
-    frame = pd.DataFrame(sheet.iter_rows(min_row=top + 1, values_only=True), dtype=object)
-    book.close()
-    frame.index += top + 1
-    return frame
+    rows, width = {}, 0
+    for number, row in enumerate(sheet.iter_rows(min_row=top + 1, values_only=True), top + 1):
+        if row.count(None) < len(row):
+            rows[number], width = row, max(width, len(row))
+            check_size(len(rows), width, path)
+    cells = [[*row, *[None] * (width - len(row))] for row in rows.values()]
+    return pd.DataFrame(cells, list(rows), dtype=object)
 
 
 def _below_header(cells: "pd.DataFrame", place: str) -> "pd.DataFrame":

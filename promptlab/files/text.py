@@ -4,6 +4,8 @@ import gzip
 import hashlib
 import json
 import os
+import unicodedata
+import zlib
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
@@ -56,7 +58,7 @@ def explained(action: str) -> Iterator[None]:
     """Turn a failure of the file system into an error that says what could not be done."""
     try:
         yield
-    except (OSError, EOFError) as error:
+    except (OSError, EOFError, zlib.error) as error:
         cause = getattr(error, "strerror", None) or error
         raise PromptlabError(f"Cannot {action}: {cause}.") from error
 
@@ -71,4 +73,5 @@ def digest(content: Any) -> str:
 
 def fold(name: object) -> str:
     """A column name without the differences that people do not mean: `Case ID` is `case_id`."""
-    return "_".join(str(name).lower().replace("-", " ").split())
+    text = unicodedata.normalize("NFKC", str(name)).lower()
+    return "_".join(text.replace("-", " ").replace("(", " ").replace(")", " ").split())

@@ -1,6 +1,6 @@
 """Comparing arms of live traffic, where the user is the unit and the split may change."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
@@ -22,6 +22,8 @@ class Estimate:
         center: The middle of the interval, which for rates is pulled a little towards zero.
         size: How many requests at an even split would tell as much.
         users: In the smaller arm.
+        pooled: The standard error if both arms' users varied alike.
+        skew: Of the difference, likewise. An even split cancels it.
     """
 
     baseline: Any
@@ -31,6 +33,19 @@ class Estimate:
     size: Any
     users: Any
     df: Any = np.inf
+    pooled: float = 0
+    skew: float = 0
+
+    def wary(self, null: float = 0) -> "Estimate":
+        """This, less sure if it stands on the side of `null` where skew brings false findings.
+
+        A small arm that has missed its long tail looks both different and steady. The factor is
+        the first Cornish–Fisher term of a t statistic at 1.96, `(2z² + 1) / 6z`. The floor makes an
+        arm with none of a rare outcome count only if about four were due.
+        """
+        against = max(-self.skew * np.sign(self.center - null), 0)
+        floor = self.pooled * min(2 * against, 1)
+        return replace(self, se=max(self.se * (1 + 0.74 * against), floor))
 
     def interval(self, planned: float | None = None, alpha: float = 0.05) -> tuple[Any, Any]:
         """For one look; with `planned`, a confidence sequence that is tightest at that size."""
@@ -182,10 +197,14 @@ class Design:
             pull = np.concatenate(pulls)
             joint = np.bincount(np.concatenate(who), pull)
             variance = np.maximum(variance + joint @ joint - pull @ pull, 0)
-        variance += (1e-9 * sides[0]) ** 2  # or rounding would set two constant arms apart
         users = min(self._distinct(side) for side in zip(*pairs, strict=True))
         df = np.inf if alone else max(users - 1, 1)
-        return Estimate(sides[0], sides[1], center, np.sqrt(variance), 4 * sizes.sum(), users, df)
+        size = abs(sides).max() or 1
+        if variance <= (1e-9 * size) ** 2:  # constant so far: pad it, as the paired test does
+            variance = 2 * (size / users) ** 2
+        shape = () if alone else _pooled(pairs, sizes / sizes.sum())
+        se = np.sqrt(variance)
+        return Estimate(sides[0], sides[1], center, se, 4 * sizes.sum(), users, df, *shape)
 
     @staticmethod
     def _distinct(cells: tuple["_Cell", ...]) -> int:
@@ -226,6 +245,17 @@ class _Cell:
         enough = self.users > 1 and self.n * min(q, 1 - q) >= _TAIL
         self.variance = (slope * spread) ** 2 if enough else np.nan
         self.influence *= slope
+
+
+def _pooled(pairs: list[tuple[_Cell, _Cell]], weights: Floats) -> tuple[float, float]:
+    """A difference's standard error and skew, were all users drawn from one population."""
+    second = third = 0.0
+    for weight, (c, t) in zip(weights, pairs, strict=True):
+        square = sum(x.users**2 * (x.influence @ x.influence) for x in (c, t))
+        cube = sum(x.users**3 * np.einsum("i,i,i", *[x.influence] * 3) for x in (c, t))
+        second += weight**2 * square * (t.users**-1 + c.users**-1) / (c.users + t.users)
+        third += weight**3 * cube * (t.users**-2 - c.users**-2) / (c.users + t.users)
+    return second**0.5, third / second**1.5 if second else 0
 
 
 def split_p(users: ArrayLike, shares: ArrayLike) -> float:
