@@ -94,3 +94,14 @@ def test_a_run_on_a_corpus_outside_the_lab_is_logged_and_reopens(tmp_path_factor
     (corpus := tmp_path_factory.mktemp("elsewhere")).joinpath("a.md").write_text("None of it.")
     results = lab.run(lab.Variant("{context} {q}", echo, retriever=lab.BM25(corpus)), CASES)
     assert lab.reopen(results.run_id).variants == results.variants
+
+
+def test_a_rescored_run_stays_in_its_experiment_and_its_page_ranks_the_variants(root):
+    variants = [lab.Variant("x {q}", echo), lab.Variant("{q}", echo, name="a\n\n![b](c)")]
+    first = lab.run(variants, CASES, name="mine")
+    scored = lab.score(lab.reopen(first.run_id), EXACT)
+    assert lab.experiments().to_frame()["name"].tolist() == ["mine", "mine"]
+    with connect(root) as client:
+        lines = client.get_run(scored.run_id).data.tags["mlflow.note.content"].splitlines()
+    assert lines[1].split()[:3] == ["a", "![b](c)", "1.000"]
+    assert all(line.startswith("    ") for line in lines)

@@ -54,6 +54,7 @@ class Results(Shown):
         calls: Replies that the experiment used, whether or not they came from the cache.
         seconds: How long it took.
         concurrency: The most calls that it had in flight.
+        name: The experiment's name in MLflow, once it has been logged.
         run_id: Its MLflow run, for `reopen`.
         plan: The boundaries of the race that made it, as JSON content; None for a plain run.
         winner: The variant that won that race.
@@ -73,6 +74,7 @@ class Results(Shown):
     calls: int = 0
     seconds: float = 0.0
     concurrency: int = 1
+    name: str | None = None
     run_id: str | None = None
     plan: Mapping[str, Any] | None = None
     winner: str | None = None

@@ -28,9 +28,15 @@ def dump(results: Results, about: dict[str, str]) -> str:
             for name, v in results.variants.items()
         },
         "cases": {"date": cases.date, "rows": [case.record() for case in cases]},
-        "rows": {name: cells(column) for name, column in results.rows.items()},
     }
-    return without(known_secrets(), json.dumps(document, default=str, separators=(",", ":")))
+    secrets = known_secrets()
+
+    def text(value: Any) -> str:
+        return without(secrets, json.dumps(value, default=str, separators=(",", ":")))
+
+    # A column at a time, since all the cells at once would take several times the memory.
+    rows = ",".join(f"{text(name)}:{text(cells(column))}" for name, column in results.rows.items())
+    return f'{text(document)[:-1]},"rows":{{{rows}}}}}'
 
 
 def load(text: str, root: Path) -> tuple[Results, dict[str, str]]:

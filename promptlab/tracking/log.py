@@ -8,12 +8,16 @@ import json
 import os
 import re
 import shutil
+import textwrap
 import time
 from collections.abc import Mapping
 from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
+import pandas as pd
+
+from promptlab.display import Table, counted, shown
 from promptlab.errors import PromptlabError
 from promptlab.files.text import write_text
 from promptlab.results.results import Results
@@ -25,11 +29,12 @@ from promptlab.values.template import as_text
 from promptlab.values.variant import Variant
 
 KIND_TAG = "promptlab.kind"
+_NOTE = "mlflow.note.content"
 
 
 def log_results(results: Results, name: str | None) -> Results:
     """The results with their run id, or with a note if MLflow could not take them yet."""
-    root = find_root()
+    root, name = find_root(), name or results.name  # a rescored run stays in its experiment
     origins = (v.origin for v in results.variants.values() if v and v.origin)
     prompt = next(origins, name or "promptlab")
     about = {"name": name or prompt, "prompt": prompt, "time": str(time.time_ns() // 10**6)}
@@ -37,6 +42,7 @@ def log_results(results: Results, name: str | None) -> Results:
     path = (
         state_dir(root) / "unlogged" / f"{about['time']}-{os.urandom(4).hex()}" / archive.FILE_NAME
     )
+    results = replace(results, name=about["name"])
     document = archive.dump(results, about)
     try:
         with connect(root) as client:
@@ -81,10 +87,10 @@ def _log(client: Any, root: Path, path: Path, results: Results, about: dict[str,
     board = results.leaderboard().to_frame().set_index("variant")
     metric = results.metrics[0] if results.metrics else ""
     names = {"mean": metric, "low": f"{metric}_low", "high": f"{metric}_high"}
-    title = (
-        f"{'race' if results.plan else 'run'}: {len(board)} variants, {len(results.cases)} cases"
-    )
-    parent = start(title, {KIND_TAG: "experiment"}, list(links.values()))
+    title = f"{counted(len(board), 'variant')}, {counted(len(results.cases), 'case')}"
+    title = f"race: {title}" if results.plan else title
+    tags = {KIND_TAG: "experiment"} | ({_NOTE: _ranking(board, names)} if metric else {})
+    parent = start(title, tags, list(links.values()))
     cases = {
         "cases": len(results.cases),
         "cases_hash": results.cases.hash,
@@ -108,6 +114,12 @@ def _log(client: Any, root: Path, path: Path, results: Results, about: dict[str,
     return parent
 
 
+def _ranking(board: pd.DataFrame, names: Mapping[str, str]) -> str:
+    """The leaders for a run's page, which reads Markdown: indented, names stay text."""
+    table = board[list(names)].rename(columns=names).reset_index()
+    return textwrap.indent(shown.as_text([Table(table, most=20)]), "    ")[:4000]
+
+
 def _experiment(client: Any, root: Path, name: str) -> str:
     if (found := client.get_experiment_by_name(name)) is not None:
         if found.lifecycle_stage == "deleted":
@@ -116,8 +128,12 @@ def _experiment(client: Any, root: Path, name: str) -> str:
     # Without a location, artifacts would follow the working folder. A server picks its own.
     served = client.tracking_uri.startswith(("http", "databricks"))
     location = None if served else (state_dir(root) / "artifacts").as_uri()
-    kind = {"mlflow.experimentKind": "custom_model_development"}  # opens on runs, not traces
-    return str(client.create_experiment(name, location, kind))
+    tags = {
+        "mlflow.experimentKind": "custom_model_development",
+        # MLflow's UI opens an experiment on its traces, and there are none.
+        _NOTE: "See Evaluation runs for the results, and Prompts for the versions.",
+    }
+    return str(client.create_experiment(name, location, tags))
 
 
 def _show_in_experiment(
