@@ -52,14 +52,17 @@ def collapses():
         a = rng.uniform(least, most, (RUNS, n))
         b = np.where(rng.random(a.shape) < 0.03, 0, a + (least + most) / 2 * 0.03 / 0.97)
         padded, plain = (intervals(a, b, method=method) for method in ("padded", "t"))
-        tables = (pd.DataFrame({"a": x, "b": y}) for x, y in zip(a, b, strict=True))
+        tables = [pd.DataFrame({"a": x, "b": y}) for x, y in zip(a, b, strict=True)]
+        better = np.mean(
+            [lab.compare(t, variants=["a", "b"]).readings == ("better",) for t in tables]
+        )
         promoted = np.mean(
             [lab.decide(t, variants=["a", "b"]).outcome == "promote" for t in tables]
         )
         print(
             f"3% collapses, scores from {least} to {most}, n={n}: false wins by plain t "
-            f"{(plain['low'] > 0).mean():.1%}, compare {(padded['low'] > 0).mean():.1%}, "
-            f"decide {promoted:.1%}"
+            f"{(plain['low'] > 0).mean():.1%}, padded t {(padded['low'] > 0).mean():.1%}, "
+            f"compare's reading {better:.1%}, decide {promoted:.1%}"
         )
 
 

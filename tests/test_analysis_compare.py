@@ -233,7 +233,7 @@ def test_degenerate_scores_cannot_tell(scores, method):
         (long(a=[1, 1], b=[1, 1]).assign(score=["1", "0", "l", "1"]), {}, "not a number"),
         (pd.DataFrame({"a": [1], "b": [0]}), {}, r"variants=\["),
         (long(), {}, "no rows"),
-        (long(a=[1, 1], b=[1, 1]).assign(variant=list("Aabb")), {}, "'a' looks like 'A'"),
+        (long(a=[1, 1], b=[1, 1]).assign(variant=["a.", *"abb"]), {}, "'a' looks like 'a.'"),
         (None, {}, "list of rows"),
     ],
 )
@@ -266,3 +266,57 @@ def test_plots_many_variants_and_hostile_names(root):
     found = lab.compare(long(**{f"$\\x$ <b>한국어 {n}": x for n, x in enumerate(scores)}))
     assert len(found.plot().axes[0].get_yticks()) == 60
     assert "<b>" not in found.save(root / "report.html").read_text()
+
+
+def test_one_respelt_row_is_the_same_variant_but_twins_side_by_side_are_two(tmp_path):
+    table = long(base=[0, 1] * 20, new=[1] * 40)
+    table.assign(variant=["Base", *table.variant[1:]]).to_csv(path := tmp_path / "scores.csv")
+    assert lab.compare(path).to_frame().equals(lab.compare(table).to_frame())
+    assert lab.compare(long(A=[0] * 40, a=[1] * 40)).readings == ("better",)
+
+
+@pytest.mark.parametrize("scale", [1, 5, 100])
+def test_no_reading_claims_more_than_decide(scale):
+    for n, reading, outcome in [(50, "cannot tell", "inconclusive"), (400, "better", "promote")]:
+        old = scale * np.linspace(0.6, 0.9, n)
+        table = long(old=old, new=old + scale * 0.023)
+        found, span = lab.compare(table), np.ptp(table.score)
+        oracle = stats.ttest_1samp([scale * 0.023] * n + [span, -span], 0).pvalue
+        assert found.to_frame().p[0] == pytest.approx(oracle)
+        assert oracle < 0.05
+        assert found.readings == lab.effects(table, factors=["variant"]).readings == (reading,)
+        assert lab.compare(table, method="t").readings == (reading,)
+        assert lab.decide(table).outcome == outcome
+
+
+def test_very_unequal_groups_count_as_fewer():
+    sizes = np.array([2, 4, 6, 12, 26] * 2)
+    group = np.repeat(np.arange(10), sizes)
+    d = np.linspace(-1, 1, 10)[group]
+    without = np.array([d[group != g].mean() for g in range(10)])
+    reach = stats.t.ppf(0.975, 100**2 / (sizes @ sizes) - 1) * np.sqrt(9 * without.var())
+    found = lab.compare(long(a=0 * d, b=d).assign(group=np.tile(group, 2)), "score")
+    assert found.to_frame().high[0] == pytest.approx(d.mean() + reach)
+
+
+@pytest.mark.parametrize("foot", [["Total"], ["Average"], [""], ["Total", "Average"]])
+def test_totals_at_the_foot_of_a_wide_sheet_are_no_cases(foot):
+    wide = pd.DataFrame({"old": [0, 1] * 20, "new": [1] * 40})
+    rows = [dict(wide.agg("mean" if name == "Average" else "sum"), topic=name) for name in foot]
+    found = lab.compare(pd.concat([wide, pd.DataFrame(rows)]), variants=["old", "new"])
+    assert found.to_frame().equals(lab.compare(wide, variants=["old", "new"]).to_frame())
+    assert "sums up" in repr(found)
+
+
+@pytest.mark.parametrize("name", ["Latency (ms)", "cost", "error_rate", "hallucinated"])
+def test_more_of_a_bad_thing_is_worse(name):
+    table = long(a=[0] * 40, b=[1] * 40).rename(columns={"score": name})
+    assert lab.compare(table, name).readings == ("worse",)
+    assert lab.compare(table, name, higher_is_better=True).readings == ("better",)
+
+
+@pytest.mark.parametrize("name", ["index", "Row", "timestamp", "tokens"])
+def test_a_counter_is_not_taken_for_the_metric(name):
+    table = long(a=[1] * 40, b=[1] * 40)
+    table.insert(0, name, range(80))
+    assert lab.compare(table).metric == "score"

@@ -7,9 +7,9 @@ import numpy as np
 import pandas as pd
 
 from promptlab.analysis.sheet import Sheet
-from promptlab.analysis.sheet import labels as coded
 from promptlab.errors import PromptlabError, listed
 from promptlab.files.columns import find, need, numbers
+from promptlab.files.columns import labels as coded
 from promptlab.files.tables import read_table
 from promptlab.labels.sample import Labels, output_hash
 from promptlab.results.results import Results
@@ -68,7 +68,7 @@ def judged(sheet: Sheet, metric: str) -> pd.DataFrame:
 
 def _text(table: pd.DataFrame, name: str) -> Any:
     column = find(table.columns, name)
-    codes, names = coded(table[column]) if column else (np.full(len(table), -1), [])
+    codes, names = coded(table, column, exact=True) if column else (np.full(len(table), -1), [])
     return pd.array([*names, None], "str")[codes]
 
 

@@ -25,6 +25,11 @@ METHODS = {
     "mcnemar": "Exact McNemar test with Bonett–Price intervals, for cross-checking",
 }
 UNSURE = "cannot tell"
+MISSING = "The missing scores could explain the difference for {}."
+COLLAPSE = (
+    "For {}, a rare fall to zero that these cases have not met could cancel the difference. "
+    "More cases would tell."
+)
 MAX_PLOTTED = 60
 
 
@@ -166,7 +171,7 @@ def compare(
         method: `"padded"`, or for cross-checking `"t"` or `"mcnemar"`.
         variants: For a wide table, the columns that hold each variant's scores.
         group: A column that marks related cases; by default `group`.
-        higher_is_better: Needed only for a lower-is-better column of a plain table.
+        higher_is_better: By default as the scorer declares, or as a table's column is named.
         alpha: Two-sided.
 
     >>> wide = pd.DataFrame({"old": [0] * 15 + [1] * 85, "new": [1] * 95 + [0] * 5})
@@ -201,16 +206,18 @@ def compare(
     rows["p_adjusted"] = rows["p"] if sheet.plan else holm(rows["p"])
     found = (rows["p_adjusted"] < alpha).to_numpy(copy=True)
     notes = scores.notes([base, *challengers])
-    if found.any() and not scores.complete:
-        # Each finding must stand at the level at which it was made.
-        bar = (rows["p"] * alpha / rows["p_adjusted"]).fillna(alpha / len(rows))
-        if sheet.plan:
-            bar /= np.repeat(looks, len(slices))[kept]
-        fragile = found & ~(_worst_p(scores, base, others, slices, rows["diff"], kept) < bar)
-        if fragile.any():
-            found &= ~np.asarray(fragile)
-            names = listed(dict.fromkeys(rows["variant"][fragile]), 4)
-            notes.append(f"The missing scores could explain the difference for {names}.")
+    # A finding must pass decide's test too, at the level at which it was made.
+    bar = (rows["p"] * alpha / rows["p_adjusted"]).fillna(0).clip(alpha / len(rows)).to_numpy()
+    if sheet.plan:
+        bar = alpha / np.repeat(looks, len(slices))[kept]
+    doubts = [COLLAPSE] * (method != "padded" or not scores.pass_fail)
+    for doubt in doubts + [MISSING] * (not scores.complete):
+        if found.any():
+            above, below = _wary_p(scores, base, others, slices, doubt == MISSING)
+            fragile = found & ~(2 * np.where(rows["diff"] > 0, above[kept], below[kept]) < bar)
+            found &= ~fragile
+            if fragile.any():
+                notes.append(doubt.format(listed(dict.fromkeys(rows["variant"][fragile]), 4)))
     if lost := [sheet.names[n] for n in challengers if n not in others]:
         notes.append(f"Left out, with no scored case in common with the baseline: {listed(lost)}.")
     better = scores.sign * rows["diff"] > 0
@@ -259,14 +266,19 @@ def _tested(
     }  # fmt: skip
 
 
-def _worst_p(
-    scores: Scores, base: int, others: list[int], slices: dict[str, Any], diff: Any, kept: Any
-) -> Any:
-    """Each row's two-sided p-value once the missing scores are set against its difference."""
-    down, up = (scores.pushed(base, others, direction) for direction in (False, True))
-    above = np.column_stack([scores.test(*down, cases).p_above() for cases in slices.values()])
-    below = np.column_stack([scores.test(*up, cases).p_below() for cases in slices.values()])
-    return 2 * np.where(diff > 0, above.ravel()[kept], below.ravel()[kept])
+def _wary_p(
+    scores: Scores, base: int, others: list[int], slices: dict[str, Any], pushed: bool
+) -> tuple[Any, Any]:
+    """Each row's p-values for a rise and a fall; if `pushed`, with the gaps set against each."""
+
+    def tests(a: Any, b: Any) -> list[Any]:
+        return [scores.test(a, b, cases, wary=True) for cases in slices.values()]
+
+    if pushed:
+        down, up = (tests(*scores.pushed(base, others, way)) for way in (False, True))
+    else:
+        down = up = tests(scores.by_case[base], scores.by_case[others])
+    return np.ravel([t.p_above() for t in down], "F"), np.ravel([t.p_below() for t in up], "F")
 
 
 def _method_note(sheet: Sheet, method: str, alpha: float, tests: int) -> str:

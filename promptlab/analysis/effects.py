@@ -9,9 +9,9 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 import pandas as pd
 
-from promptlab.analysis.compare import FORMATS, UNSURE, forest_of
+from promptlab.analysis.compare import COLLAPSE, FORMATS, UNSURE, forest_of
 from promptlab.analysis.scores import Scores
-from promptlab.analysis.sheet import Sheet, labels, plural
+from promptlab.analysis.sheet import Sheet, plural
 from promptlab.display import Block, Heading, Shown, Table
 from promptlab.errors import PromptlabError, listed, unknown
 from promptlab.files.columns import need
@@ -158,13 +158,20 @@ def effects(
     values, weights = values if whole.all() else values[:, whole], found.weights[shown]
     span = 1.0 if scores.pass_fail else score_span(values.ravel(), values[0])
     spans, groups = span * abs(weights).sum(axis=1) / 2, sheet.groups
-    test = padded_t(weights @ values, spans, None if groups is None else groups[whole])
+    groups = None if groups is None else groups[whole]
+    test = padded_t(weights @ values, spans, groups)
     rows = pd.DataFrame([named(found.terms[n]) for n in shown], columns=["factor", "level"])
     rows["effect"] = np.where(abs(test.mean) < 1e-12 * spans, 0, test.mean)
     rows["low"], rows["high"] = test.interval(alpha)
     rows["p_adjusted"] = holm(test.p())
     clear, notes = (rows["p_adjusted"] < alpha).to_numpy(copy=True), scores.notes(inside)
     bar = alpha * test.p() / np.maximum(rows["p_adjusted"].to_numpy(), 1e-300)
+    if (stretch := scores.collapse(values[0]) / span) > 1:
+        spans = spans * stretch
+        p = padded_t(weights @ values, spans, groups).p()
+        if (fragile := clear & (p > np.maximum(bar, alpha / len(rows)))).any():
+            notes.append(COLLAPSE.format(listed(dict.fromkeys(rows["factor"][fragile]))))
+            clear &= ~fragile
     doubts = {"Missing scores": not scores.complete, "Truncation": scores.cut_short[inside].any()}
     for cause in [cause for cause, present in doubts.items() if present]:
         towards, truncated = weights * np.sign(test.mean)[:, None], cause == "Truncation"
@@ -195,9 +202,9 @@ def _design(sheet: Sheet, asked: list[str], metric: str) -> pd.DataFrame:
         if not named and (fold(name) in COLUMNS or name == metric or fractional):
             continue
         if name in sheet.factors:  # a grid gives all of a variant's rows the same level
-            own, found = labels(sheet.frame[name].iloc[sheet.first_rows], tidy=not sheet.results)
+            own, found = sheet.coded(sheet.frame[[name]].iloc[sheet.first_rows], name, exact=True)
         else:
-            codes, found = labels(sheet.frame[name])
+            codes, found = sheet.coded(sheet.frame, name)
             if (differs := codes != (own := codes[sheet.first_rows])[sheet.variant]).any():
                 if not named:
                     continue

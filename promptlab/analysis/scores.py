@@ -7,6 +7,7 @@ import numpy as np
 
 from promptlab.analysis.sheet import USAGE, Sheet, plural
 from promptlab.errors import PromptlabError, listed
+from promptlab.files.columns import lower_is_better
 from promptlab.files.text import fold
 from promptlab.stats.paired import Array, Estimate, padded_t, score_span
 from promptlab.stats.power import Noise
@@ -24,8 +25,7 @@ class Scores:
     left out. `pushed` tells whether a conclusion would survive any values in their place.
 
     Args:
-        wary: Pad tests by at least the baseline's mean, where scores run from 0 to 1. Scores that
-            are bunched near the top have a narrow range, yet a rare collapse would lose it all.
+        wary: Pad every test by at least `collapse`.
 
     Attributes:
         sign: 1 if higher is better, else -1.
@@ -40,7 +40,8 @@ class Scores:
     ) -> None:
         self.sheet, self.metric, self.usage = sheet, metric, fold(metric) in USAGE
         if higher_is_better is None:
-            higher_is_better = not sheet.lower_is_better & {metric, fold(metric)}
+            by_name = not sheet.has("variant_hash") and lower_is_better(metric)
+            higher_is_better = not (by_name or sheet.lower_is_better & {metric, fold(metric)})
         self.sign = 1 if higher_is_better else -1
         self.rows = sheet.values(metric)
         self.blank = np.isnan(self.rows)
@@ -52,7 +53,7 @@ class Scores:
         if max(-least, most) > 1e100:
             raise PromptlabError(f"{metric} reaches {max(-least, most):g}. Mend or rescale it.")
         self.pass_fail = not self.usage and bool(((known == 0) | (known == 1)).all())
-        self._wary = wary and self.scale == (0, 1) and self.sign > 0 and not self.usage
+        self._wary = wary
         self._extremes: dict[bool, list[Array]] = {}
         counted = self.rows
         if self.blank.any():
@@ -113,21 +114,27 @@ class Scores:
             ]
         return self._extremes[truncated]
 
-    def span(self, a: Array, b: Array) -> Array:
+    def collapse(self, a: Array) -> Array:
+        """What a fall to zero would lose of these scores, if they are marks out of 100 or less.
+
+        Scores that are bunched near the top have a narrow range, which hides that risk.
+        """
+        marks = self.sign > 0 and not self.usage and self.scale[0] == 0 and self.scale[1] <= 100
+        known = np.maximum(np.count_nonzero(~np.isnan(a), axis=-1), 1)
+        return np.asarray(marks * np.nansum(a, axis=-1) / known)
+
+    def span(self, a: Array, b: Array, wary: bool = False) -> Array:
         """What pads a test of these scores: the range over the cases that both have."""
         if self.pass_fail:
             return np.ones(np.broadcast_shapes(a.shape, b.shape)[:-1])
         if not self.complete:
             a, b = a + 0 * b, b + 0 * a
-        if not self._wary:
-            return score_span(a, b)
-        mean = np.nansum(a, axis=-1) / np.maximum(np.count_nonzero(~np.isnan(a), axis=-1), 1)
-        return np.asarray(np.maximum(score_span(a, b), mean))
+        return np.asarray(np.maximum(score_span(a, b), self.collapse(a) * (wary or self._wary)))
 
-    def test(self, a: Array, b: Array, cases: Any = EVERY) -> Estimate:
+    def test(self, a: Array, b: Array, cases: Any = EVERY, wary: bool = False) -> Estimate:
         """The padded test of `b - a`, on some of the cases."""
         groups, a, b = self.sheet.groups, a[..., cases], b[..., cases]
-        return padded_t(b - a, self.span(a, b), None if groups is None else groups[cases])
+        return padded_t(b - a, self.span(a, b, wary), None if groups is None else groups[cases])
 
     def pushed(
         self, base: Any, others: Any, up: bool, truncated: bool = False
@@ -148,7 +155,7 @@ class Scores:
             square, single = grouped, False  # related cases say less each
         # A few cases with hardly a difference among them do not show that there is no noise.
         square = np.maximum(square, span**2 / (test.n + 2))
-        return Noise(float(square.mean()), bool(single), float(span.max()))
+        return Noise(float(square.mean()), bool(single), float(self.span(a, b, wary=True).max()))
 
     @cached_property
     def _missing_counts(self) -> Array:

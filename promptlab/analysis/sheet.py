@@ -11,20 +11,22 @@ import numpy as np
 import pandas as pd
 
 from promptlab.errors import PromptlabError, listed, unknown
-from promptlab.files.columns import find, need, numbers
+from promptlab.files.columns import find, labels, need, numbers
 from promptlab.files.tables import read_table
 from promptlab.files.text import fold
 from promptlab.results.results import COLUMNS, Results
 from promptlab.stats.paired import Array
 from promptlab.values.reply import NOT_RUN, REFUSED, TRUNCATED
-from promptlab.values.template import as_text
 
 USAGE = ("latency_ms", "cost_usd", "input_tokens", "output_tokens")
 RATES = ("failure_rate", "truncation_rate", "refusal_rate")
 MAX_CELLS = 50_000_000
 MAX_SLICES = 1000
 _NO_ERROR = re.compile(r"(?i)false|0|no|none|null|nan|n/?a|ok|-")
-_IDS = ("case_id", "id", "item_id")
+_IDS = ("case_id", "id", "item_id", "question_id", "example_id", "case")
+_COUNTERS = ("unnamed:_0", "column_1", "index", "row", "#", "seed", "run", "trial", "timestamp")
+_SPENDING = re.compile("latenc|cost|tokens|duration")
+_SUMMARY = re.compile(r"(?i)\s*((grand )?totals?|sum|average|avg|mean|합계|평균):?\s*")
 
 
 class Sheet:
@@ -71,7 +73,7 @@ class Sheet:
             raise PromptlabError(f"There are no rows in {self.place}.")
         self.wide = bool(variants) and not find(frame.columns, "variant")
         if self.wide:
-            frame = _melted(frame, variants, levels)
+            frame = _melted(self._without_totals(frame, variants), variants, levels)
             self.factors = list(dict.fromkeys(name for each in levels.values() for name in each))
         elif factors and not find(frame.columns, "variant"):
             parts = [frame[need(frame, name)].astype(str).fillna("") for name in factors]
@@ -87,9 +89,25 @@ class Sheet:
         self._refuse_respellings()
         self._drop_changed_cases(len({run.cases.hash for run in runs}) > 1 if several else False)
 
+    def _without_totals(self, frame: pd.DataFrame, variants: list[str]) -> pd.DataFrame:
+        """A wide table without the sums or means at its foot, which would pass for cases."""
+        scores = pd.DataFrame(
+            {name: numbers(frame, need(frame, str(name))).array for name in variants}
+        )
+        for n in range(max(len(frame) - 2, 3), len(frame)):
+            above, row = scores[:n], scores.iloc[n]
+            named = any(_SUMMARY.fullmatch(str(cell)) for cell in frame.iloc[n])
+            sums = (named or (row > above.max()).all()) and np.allclose(row, above.sum())
+            means = named and np.allclose(row, above.mean(), 0.01, 0.005)
+            if (sums and (named or n > 10)) or means:
+                self.notes.append(f"Left out from row {frame.index[n]}, which sums up the others.")
+                return frame.iloc[:n]
+        return frame
+
     def _index(self, frame: pd.DataFrame, order: Sequence[str] = ()) -> None:
         self.frame = frame
-        self.variant, self.names = self._key(need(frame, "variant"))
+        self.case, self.ids = self._key(need(frame, *_IDS))
+        self.variant, self.names = self._variants(need(frame, "variant"))
         if self.results and not order:
             order = [name for name in self.results.variants if name in self.names]
         if order and list(order) != self.names:
@@ -98,7 +116,7 @@ class Sheet:
             places[kept] = range(len(kept))
             self.variant, self.names = places[self.variant], [self.names[n] for n in kept]
             self.frame, self.variant = frame[self.variant >= 0], self.variant[self.variant >= 0]
-        self.case, self.ids = self._key(need(frame, *_IDS))
+            self.case, self.ids = self._key(need(frame, *_IDS))
         self.shape = len(self.names), len(self.ids)
         if len(self.names) * len(self.ids) > MAX_CELLS:
             raise PromptlabError(
@@ -107,8 +125,25 @@ class Sheet:
             )
         self.cell = self.variant * len(self.ids) + self.case
 
-    def _key(self, column: str) -> tuple[Array, list[str]]:
-        codes, names = labels(self.frame[column], tidy=not self.results)
+    def coded(self, frame: pd.DataFrame, column: str, exact: bool = False) -> tuple[Array, Any]:
+        """A column's codes and names. A run's were not typed into cells, so they stay exact."""
+        if self.results and isinstance(frame[column].dtype, pd.StringDtype):
+            codes, names = pd.factorize(frame[column])
+            return codes, names.tolist()
+        codes, found = labels(frame, column, exact=exact or self.has("variant_hash"))
+        return codes.astype(int, copy=False), found.tolist()
+
+    def _variants(self, column: str) -> tuple[Array, list[str]]:
+        """`Base` is `base`, unless the two were scored side by side on most cases."""
+        exact = self._key(column)
+        if len(set(map(fold, exact[1]))) == len(exact[1]):
+            return exact
+        merged = self._key(column, exact=False)
+        apart, joined = (len(np.unique(c * len(self.ids) + self.case)) for c, _ in (exact, merged))
+        return exact if 2 * (apart - joined) > len(self.ids) else merged
+
+    def _key(self, column: str, exact: bool = True) -> tuple[Array, list[str]]:
+        codes, names = self.coded(self.frame, column, exact)
         if (codes < 0).any():
             row = self.frame.index[int(codes.argmin())]
             raise PromptlabError(f"{self.place}, row {row}: {column} is blank. Fill it in.")
@@ -128,7 +163,7 @@ class Sheet:
     def _drop_changed_cases(self, versions: bool) -> None:
         if self.results or not (column := find(self.frame.columns, "case_hash")):
             return
-        version = labels(self.frame[column])[0]
+        version = labels(self.frame, column, exact=True)[0]
         changed = np.unique(self.case[(version >= 0) & (version != self.first(version)[self.case])])
         if versions:  # cases that were added or removed between the runs
             changed = np.union1d(changed, np.flatnonzero(~self.total().all(axis=0)))
@@ -179,8 +214,8 @@ class Sheet:
         """Which rows have this value in a column, or with no value, a complaint of any kind."""
         if (column := find(self.frame.columns, name)) is None or not self.frame[column].count():
             return np.zeros(len(self.frame), bool)
-        codes, found = labels(self.frame[column])
-        hits = [x == value if value else not _NO_ERROR.fullmatch(x) for x in found]
+        codes, found = labels(self.frame, column)
+        hits = [x.lower() == value if value else not _NO_ERROR.fullmatch(x) for x in found]
         if not value and any(re.fullmatch(r"-?\d+[.,]\d+", x) for x in found):
             hits = [False] * len(found)  # a measured error, not a failure
         return np.asarray(np.array([*hits, False])[codes])
@@ -206,7 +241,7 @@ class Sheet:
                 continue
             # A run gives every row of a case the same labels, so one row of each will do.
             rows = self.first(np.arange(len(self.case))) if self.results else slice(None)
-            codes = labels(self.frame[column].iloc[rows])[0]
+            codes = self.coded(self.frame[[column]].iloc[rows], column, exact=True)[0]
             own = codes if self.results else self.first(codes)
             if not self.results and codes.max() > 0 and self._of_variant(codes):
                 continue  # "control" and "treatment", not groups of cases
@@ -225,9 +260,9 @@ class Sheet:
             table = pd.DataFrame(rows, dtype=object)
             if (column := find(table.columns, by)) is None:
                 raise unknown("tag", by, [*self.results.tags, *table.columns], self.place)
-            own, names = labels(table[column])
+            own, names = self.coded(table, column)
         else:
-            codes, names = labels(self.frame[need(self.frame, by)])
+            codes, names = self.coded(self.frame, need(self.frame, by))
             own = self.first(codes)
             if (differs := (codes >= 0) & (codes != own[self.case])).any():
                 raise PromptlabError(
@@ -260,11 +295,12 @@ class Sheet:
 
     def _first_numeric(self) -> str | None:
         """The first column of numbers, passing over those that only describe a variant or case."""
-        skipped = {*COLUMNS, *_IDS, "expected", "unnamed:_0", "column_1"}
+        skipped = {*COLUMNS, *_IDS, *_COUNTERS, "expected"}
         skipped |= set(map(fold, [self._group, *self.factors, *self._described]))
         names = [
             c for c in self.frame.columns if fold(c) not in skipped and _numeric(self.frame[c])
         ]
+        names = [name for name in names if not _SPENDING.search(fold(name))] or names
         if self.has("variant_hash"):  # the rows of a run, whose factors are text
             names = [name for name in names if self.frame[name].dtype == float] or names
         for name in names[:-1]:
@@ -290,25 +326,6 @@ class Sheet:
             stopped = self.marked("stop_reason", TRUNCATED if metric == RATES[1] else REFUSED)
             return np.where(self.errors, np.nan, stopped)
         return np.full(len(self.frame), np.nan)
-
-
-def labels(column: "pd.Series[Any]", tidy: bool = True) -> tuple[Array, list[str]]:
-    """A number for each cell (-1 if blank) and the labels that they stand for, as text.
-
-    With `tidy`, spaces around a label do not count, as in a sheet that people typed.
-    """
-    try:
-        codes, found = pd.factorize(column)
-    except TypeError:  # lists or dicts
-        codes, found = pd.factorize(column.map(as_text))
-    if not tidy:
-        return codes, list(map(str, found.tolist()))
-    whole = (int(x) if isinstance(x, float) and x.is_integer() else x for x in found.tolist())
-    texts = [str(label).strip() for label in whole]
-    places = {text: n for n, text in enumerate(dict.fromkeys(filter(None, texts)))}
-    if len(places) < len(texts):
-        codes = np.array([*(places.get(text, -1) for text in texts), -1])[codes]
-    return codes, list(places)
 
 
 def clusters(links: Sequence[Array]) -> Array:

@@ -95,7 +95,9 @@ def _jackknife(values: Array, known: Array, span: ArrayLike, groups: Array) -> t
     means = sums / np.maximum(sizes, 1)
     padded = _padded(count, means.sum(-1), np.square(means).sum(-1), span)
     usable = (count > 1) & (se > NOISE * np.asarray(span))
-    fit = total / n, se, count - 1.0
+    # When a few large groups hold most cases, they are all that the spread rests on.
+    effective = n**2 / np.square(sizes).sum(-1)
+    fit = total / n, se, np.where(effective < 0.75 * count, np.maximum(effective, 2), count) - 1.0
     return tuple(np.where(usable, own, other) for own, other in zip(fit, padded, strict=True))
 
 
