@@ -45,6 +45,7 @@ def test_text_is_inert_in_spreadsheets(results):
     assert outputs[3:5] == ["'=1+1", "'@SUM(A1)"]
     sheet = openpyxl.load_workbook(results.save("rows.xlsx")).active
     assert (sheet["D5"].value, sheet["D5"].data_type) == ("=1+1", "s")
+    assert sheet.column_dimensions["D"].width > len(NASTY[0])
 
 
 @pytest.mark.parametrize("name", ["rows.csv", "rows.xlsx"])

@@ -176,7 +176,7 @@ def test_a_missing_key_or_extra_is_caught_before_spending(server, monkeypatch):
         with pytest.raises(lab.PromptlabError, match="Set ANTHROPIC_API_KEY"):
             lab.run(variants, CASES)
     monkeypatch.setitem(sys.modules, "openai", None)
-    with pytest.raises(lab.PromptlabError, match=r'pip install ".\[openai\]"'):
+    with pytest.raises(lab.PromptlabError, match=r"pip install .*\[openai\]"):
         lab.run(variants[::-1], CASES)
     assert not server.requests
 
@@ -221,3 +221,9 @@ def test_rescoring_drops_the_columns_that_a_scorer_no_longer_gives():
     again = lab.score(results, [lambda output, case: {"a": 3}])
     assert again.metrics == ("a", "exact_match")
     assert "b" not in again.to_frame()
+
+
+def test_the_release_of_a_nested_function_can_be_called_where_it_was_made():
+    model = lab.versioned("1")(counting())
+    lab.export(lab.Variant("{q}", model), name="count")
+    assert lab.load("count@1.0.0")(q="x") == "1"

@@ -92,5 +92,5 @@ def forest(
         axes.axvline(reference, color=GREY, linewidth=1, linestyle="--")
     name_rows(plot, names)
     axes.tick_params(labeltop=len(rows) > 30)  # the scale at the foot is a screen away
-    axes.set_xlabel(wrapped(xlabel, 50))
+    axes.set_xlabel(wrapped(xlabel, 56))
     return plot

@@ -10,7 +10,7 @@ from typing import Any
 
 import pandas as pd
 
-from promptlab.display.shown import Block, Heading, Shown, Table, as_html, inert
+from promptlab.display.shown import Block, Heading, Shown, Table, as_html, columns, inert
 from promptlab.errors import PromptlabError, unknown
 from promptlab.files.text import explained, write_text
 
@@ -72,15 +72,11 @@ def _key(blocks: list[Block]) -> list[Block]:
 
 def _appendix(result: Shown) -> list[Block]:
     """What was tested, if the result is an experiment or keeps the one that it was drawn from."""
-    results = getattr(result, "results", result)
+    results: Any = getattr(result, "results", result)
     if not hasattr(results, "appendix"):
         return []
-    names = [] if results is result else _judged(result) or list(results.variants)
-    return list(results.appendix(names))
-
-
-def _judged(result: Shown) -> list[str]:
-    return [name for role in ("challenger", "baseline") if (name := getattr(result, role, None))]
+    judged = [name for role in ("challenger", "baseline") if (name := getattr(result, role, None))]
+    return list(results.appendix(() if results is result else judged))
 
 
 def save_sheet(frame: pd.DataFrame, path: Path) -> None:
@@ -108,6 +104,7 @@ def _flat(cell: Any) -> Any:
 def _save_workbook(rows: list[list[Any]], path: Path) -> None:
     from openpyxl import Workbook
     from openpyxl.cell import WriteOnlyCell
+    from openpyxl.utils import get_column_letter
 
     longest = max((len(cell) for row in rows for cell in row if isinstance(cell, str)), default=0)
     if len(rows) > _EXCEL_ROWS or longest > _EXCEL_CELL:
@@ -118,6 +115,9 @@ def _save_workbook(rows: list[list[Any]], path: Path) -> None:
     book = Workbook(write_only=True)
     sheet = book.create_sheet()
     sheet.freeze_panes = "A2"
+    for number, cells in enumerate(zip(*rows[:100], strict=True), 1):
+        widest = max((columns(cell[:50]) for cell in cells if isinstance(cell, str)), default=0)
+        sheet.column_dimensions[get_column_letter(number)].width = min(max(widest + 2, 10), 50)
 
     def text(value: str) -> Any:
         cell = WriteOnlyCell(sheet, value)

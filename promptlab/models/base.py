@@ -49,6 +49,10 @@ class Call:
     key: str | None
     reply: Reply | None = None
 
+    def answer(self, reply: Reply) -> None:
+        """Settle the call, and free the memory that its request took."""
+        self.reply, self.request = reply, {}
+
 
 class PassingError(Exception):
     """A failed attempt that is worth another.

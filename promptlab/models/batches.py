@@ -71,7 +71,7 @@ class Batches:
 
     def _collected_elsewhere(self) -> dict[str, Reply]:
         """Replies that another kernel stored while this one waited for the same batch."""
-        return self._cache.get([key for key in self._waiting if self._sent[key]])
+        return dict(self._cache.get([key for key in self._waiting if self._sent[key]]))
 
     def _owed(self, service: str) -> list[Batch]:
         return [

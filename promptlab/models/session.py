@@ -93,7 +93,7 @@ class Session:
                 call = distinct.setdefault(call.key, call)
             calls.append(call)
         if self._cache and not self._fresh:
-            for key, reply in self._cache.get(list(distinct)).items():
+            for key, reply in self._cache.get(list(distinct)):
                 call = distinct[key]
                 call.reply = call.model.priced(reply) if isinstance(call.model, Hosted) else reply
         return calls
@@ -148,7 +148,7 @@ class Session:
             reply = reply._replace(error=clean) if reply.error else reply._replace(output=clean)
         if self._cache and call.key and reply.error is None and not reply.cached:
             self._cache.put(call.key, reply)
-        call.reply = reply
+        call.answer(reply)
         self.finished += 1
 
 

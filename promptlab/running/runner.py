@@ -26,19 +26,20 @@ from promptlab.store.root import find_root
 from promptlab.store.secrets import known_secrets, without
 from promptlab.tracking.log import log_results
 from promptlab.values.cases import Case, read_cases
-from promptlab.values.messages import Rendered
 from promptlab.values.reply import Reply
+from promptlab.values.retriever import Passage
 from promptlab.values.template import as_text
 from promptlab.values.variant import Variant
 
 MAX_CALLS = 2_000_000
+_CASES_AT_ONCE = 10_000  # bounds the memory that rendering and scoring take
 
 
 class _Row(NamedTuple):
     name: str
     case: Case
     repeat: int
-    rendered: Rendered
+    retrieved: Sequence[Passage]
     call: Call
 
 
@@ -86,18 +87,24 @@ class Runner:
 
     def _plan(self) -> dict[str, list[_Row]]:
         """Each case's rows, with the variants side by side so that drift hits all alike."""
-        inputs, places = [c.inputs for c in self.cases], [f"case {c.id!r}" for c in self.cases]
-        rendered = {name: v.renderer.render(inputs, places) for name, v in self.variants.items()}
-        cells = [
-            (name, case, repeat, rendered[name][position])
-            for position, case in enumerate(self.cases)
-            for repeat in range(self.options.repeats)
-            for name in self.variants
-        ]
-        calls = self._session.calls((self.variants[n], m.messages, r) for n, _, r, m in cells)
         rows: dict[str, list[_Row]] = {case.id: [] for case in self.cases}
-        for cell, call in zip(cells, calls, strict=True):
-            rows[cell[1].id].append(_Row(*cell, call))
+        distinct: dict[str, Call] = {}
+        for start in range(0, len(self.cases), _CASES_AT_ONCE):
+            cases = self.cases[start : start + _CASES_AT_ONCE]
+            inputs, places = [c.inputs for c in cases], [f"case {c.id!r}" for c in cases]
+            rendered = {n: v.renderer.render(inputs, places) for n, v in self.variants.items()}
+            cells = [
+                (name, case, repeat, rendered[name][position])
+                for position, case in enumerate(cases)
+                for repeat in range(self.options.repeats)
+                for name in self.variants
+            ]
+            calls = self._session.calls((self.variants[n], m.messages, r) for n, _, r, m in cells)
+            for (name, case, repeat, sent), call in zip(cells, calls, strict=True):
+                if call.reply:
+                    call.answer(call.reply)
+                call = distinct.setdefault(call.key, call) if call.key else call
+                rows[case.id].append(_Row(name, case, repeat, sent.retrieved, call))
         return rows
 
     def _estimate(self, case_ids: Iterable[str]) -> Estimate:
@@ -127,7 +134,8 @@ class Runner:
             position += len(step)
             rows = [row for case in step for row in self._rows[case.id] if row.name in wanted]
             make_with_progress(session, [row.call for row in rows], "Calling models")
-            self._frames.append(self._frame(rows))
+            part = len(rows) // len(step) * _CASES_AT_ONCE
+            self._frames += [self._frame(rows[n : n + part]) for n in range(0, len(rows), part)]
 
     def _stride(self) -> int:
         """How many cases to take on at once, so that the budget has room left to judge them."""
@@ -143,8 +151,8 @@ class Runner:
         """
         answers, missed, baseline = [], set(), next(iter(self.variants))
         theirs: dict[tuple[str, int], str] = {}
-        for position, (name, case, repeat, rendered, call) in enumerate(rows):
-            variant, reply, hits = self.variants[name], call.reply, rendered.retrieved
+        for position, (name, case, repeat, hits, call) in enumerate(rows):
+            variant, reply = self.variants[name], call.reply
             if reply is None:
                 reply = Reply(text := f"{position} " + "word " * (ASSUMED_OUTPUT_TOKENS // 2))
             elif (text := variant.answer(reply.output or "")) is None and reply.error is None:  # type: ignore[assignment]
@@ -197,6 +205,7 @@ class Runner:
     def results(self) -> Results:
         """The rows so far, by variant, then case, then repeat."""
         rows, metrics = pd.concat(self._frames, ignore_index=True), self._scoring.metrics()
+        self._frames = [rows]
         order = pd.DataFrame({
             "variant": pd.Index(list(self.variants)).get_indexer(pd.Index(rows["variant"])),
             "case": pd.Index(list(self._rows)).get_indexer(pd.Index(rows["case_id"])),
@@ -225,6 +234,8 @@ class Runner:
         """Record the tries, log to MLflow, and give the results, with a race's plan and winner."""
         results = self.results()
         results = replace(results, notes=(*results.notes, *notes), **race)
+        for spent in (self._rows, self._used, self._frames):  # makes room for logging
+            spent.clear()
         tries.record(find_root(), list(self.variants.values()), self.cases, results.rows)
         return log_results(results, self.options.name) if self.options.log else results
 

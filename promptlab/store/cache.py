@@ -36,17 +36,16 @@ class Cache:
         self._db, self.path = db, path
         self._new: list[tuple[str, float, str]] = []
 
-    def get(self, keys: Sequence[str]) -> dict[str, Reply]:
+    def get(self, keys: Sequence[str]) -> Iterator[tuple[str, Reply]]:
         """The stored replies among these keys."""
-        rows = self._db.execute(
-            "SELECT key, reply FROM replies WHERE key IN (SELECT value FROM json_each(?))",
-            [json.dumps(keys)],
-        ).fetchall()
-        replies = json.loads(f"[{','.join(reply for _, reply in rows)}]")
-        return {
-            row[0]: Reply(*fields)._replace(cached=True)
-            for row, fields in zip(rows, replies, strict=True)
-        }
+        for start in range(0, len(keys), 10_000):
+            rows = self._db.execute(
+                "SELECT key, reply FROM replies WHERE key IN (SELECT value FROM json_each(?))",
+                [json.dumps(keys[start : start + 10_000])],
+            ).fetchall()
+            replies = json.loads(f"[{','.join(reply for _, reply in rows)}]")
+            for (key, _), fields in zip(rows, replies, strict=True):
+                yield key, Reply(*fields)._replace(cached=True)
 
     def put(self, key: str, reply: Reply) -> None:
         """Add a reply to the next commit, as a JSON list of its fields; new fields go last."""

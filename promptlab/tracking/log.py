@@ -69,7 +69,7 @@ def log_waiting(client: Any, root: Path) -> None:
 def _log(client: Any, root: Path, path: Path, results: Results, about: dict[str, str]) -> str:
     experiment = _experiment(client, root, about["name"])
     began = int(about["time"]) - round(results.seconds * 1000)
-    shared = {"mlflow.source.name": "promptlab", "promptlab.cases_hash": results.cases.hash}
+    shared = {"mlflow.source.name": "promptlab"}
     shared |= {"mlflow.source.git.commit": about["commit"]} if about["commit"] else {}
     links = {
         name: dict(
@@ -131,7 +131,7 @@ def _experiment(client: Any, root: Path, name: str) -> str:
     tags = {
         "mlflow.experimentKind": "custom_model_development",
         # MLflow's UI opens an experiment on its traces, and there are none.
-        _NOTE: "See Evaluation runs for the results, and Prompts for the versions.",
+        _NOTE: "The runs are under Model training; prompt versions are under GenAI, Prompts.",
     }
     return str(client.create_experiment(name, location, tags))
 

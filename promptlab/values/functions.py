@@ -6,11 +6,14 @@ from contextlib import suppress
 from functools import reduce
 from importlib import import_module
 from typing import Any, TypeVar
+from weakref import WeakValueDictionary
 
 from promptlab.errors import PromptlabError
 from promptlab.files.text import digest
 
 F = TypeVar("F", bound=Callable[..., Any])
+# Lambdas and nested functions, so that the process which made one can call its release.
+_unimportable = WeakValueDictionary[str, Callable[..., Any]]()
 
 
 def versioned(version: str) -> Callable[[F], F]:
@@ -27,6 +30,8 @@ def versioned(version: str) -> Callable[[F], F]:
 
     def mark(function: F) -> F:
         function.version = str(version)  # type: ignore[attr-defined]
+        if "<" in (identity := identify(function)):
+            _unimportable[identity] = function
         return function
 
     return mark
@@ -68,6 +73,8 @@ def resolve(identity: str) -> Callable[..., Any]:
     """The function that a stored identity names. Only one that carries that version is returned."""
     if is_unversioned(identity):
         raise PromptlabError(f"{identity} had no version, so it cannot be found again.")
+    if identity in _unimportable:
+        return _unimportable[identity]
     path, _, version = identity.removeprefix("python:").partition("@")
     module, _, name = path.partition(":")
     try:
