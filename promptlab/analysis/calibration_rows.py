@@ -6,6 +6,7 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
+from promptlab.analysis.layouts import IDS
 from promptlab.analysis.sheet import Sheet
 from promptlab.errors import PromptlabError, listed
 from promptlab.files.columns import find, need, numbers
@@ -42,7 +43,7 @@ def read_labelled(
         labels = replace(labels, results=data, variants=kept)  # found again by their content
     labels = labels.to_frame() if isinstance(labels, Labels) else labels
     table = table if own else read_table(labels, expect=[*KEYS, "label"])
-    given = _keyed(table).assign(
+    given = _keyed(table, sheet.names).assign(
         label=numbers(table, own or need(table, "label", "human", "rating", "score", metric)),
         rater=_text(table, "rater") if find(table.columns, "rater") else "people",
     )
@@ -61,21 +62,27 @@ def read_labelled(
 def judged(sheet: Sheet, metric: str) -> pd.DataFrame:
     """The replies that were given, with the judge's score and their case's cluster."""
     groups = np.nan if sheet.groups is None else sheet.groups[sheet.case]
-    rows = _keyed(sheet.frame).assign(judge=sheet.values(metric), group=groups)
+    rows = _keyed(sheet.frame, sheet.names).assign(judge=sheet.values(metric), group=groups)
     rows["asked"] = rows.judge.notna() | sheet.marked("score_error")
     return rows.fillna({"repeat": "0"})[~sheet.marked("error")].reset_index(drop=True)
 
 
 def _text(table: pd.DataFrame, name: str) -> Any:
     column = find(table.columns, name)
-    codes, names = coded(table, column, exact=True) if column else (np.full(len(table), -1), [])
+    if column is None:
+        return pd.array([None] * len(table), "str")
+    codes, names = coded(table, column, exact=True)
     return pd.array([*names, None], "str")[codes]
 
 
-def _keyed(table: pd.DataFrame) -> pd.DataFrame:
+def _keyed(table: pd.DataFrame, variants: list[str]) -> pd.DataFrame:
     """The columns that say which reply a row is about."""
     keys = {name: _text(table, name) for name in ("variant", "repeat")}
-    keys["case_id"] = _text(table, need(table, "case_id", "id", "item_id"))
+    keys["case_id"] = _text(table, need(table, *IDS))
+    spelt = set(keys["variant"].dropna()) - set(variants)
+    keys["variant"] = (
+        pd.Series(keys["variant"]).replace({v: find(variants, v) or v for v in spelt}).array
+    )
     keys["content"] = _text(table, "output_hash")
     if keys["content"].isna().all() and (output := find(table.columns, "output")):
         keys["content"] = table[output].astype(str).fillna("").map(output_hash).array

@@ -10,9 +10,9 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
+from promptlab.analysis.layouts import IDS, melted, stacked, without_totals
 from promptlab.errors import PromptlabError, listed, unknown
 from promptlab.files.columns import find, labels, need, numbers
-from promptlab.files.tables import read_table
 from promptlab.files.text import fold
 from promptlab.results.results import COLUMNS, Results
 from promptlab.stats.paired import Array
@@ -23,10 +23,8 @@ RATES = ("failure_rate", "truncation_rate", "refusal_rate")
 MAX_CELLS = 50_000_000
 MAX_SLICES = 1000
 _NO_ERROR = re.compile(r"(?i)false|0|no|none|null|nan|n/?a|ok|-")
-_IDS = ("case_id", "id", "item_id", "question_id", "example_id", "case")
 _COUNTERS = ("unnamed:_0", "column_1", "index", "row", "#", "seed", "run", "trial", "timestamp")
 _SPENDING = re.compile("latenc|cost|tokens|duration")
-_SUMMARY = re.compile(r"(?i)\s*((grand )?totals?|sum|average|avg|mean|합계|평균):?\s*")
 
 
 class Sheet:
@@ -67,13 +65,13 @@ class Sheet:
         variants = (
             [] if variants is None else [variants] if isinstance(variants, str) else [*variants]
         )
-        frame = self.results.rows if self.results else _stacked(parts, [*variants, *factors])
+        frame = self.results.rows if self.results else stacked(parts, [*variants, *factors])
         self.place = frame.attrs.get("place", "the results" if runs else "the table")
         if frame.empty:
             raise PromptlabError(f"There are no rows in {self.place}.")
         self.wide = bool(variants) and not find(frame.columns, "variant")
         if self.wide:
-            frame = _melted(self._without_totals(frame, variants), variants, levels)
+            frame = melted(without_totals(frame, variants, self.notes), variants, levels)
             self.factors = list(dict.fromkeys(name for each in levels.values() for name in each))
         elif factors and not find(frame.columns, "variant"):
             parts = [frame[need(frame, name)].astype(str).fillna("") for name in factors]
@@ -89,24 +87,9 @@ class Sheet:
         self._refuse_respellings()
         self._drop_changed_cases(len({run.cases.hash for run in runs}) > 1 if several else False)
 
-    def _without_totals(self, frame: pd.DataFrame, variants: list[str]) -> pd.DataFrame:
-        """A wide table without the sums or means at its foot, which would pass for cases."""
-        scores = pd.DataFrame(
-            {name: numbers(frame, need(frame, str(name))).array for name in variants}
-        )
-        for n in range(max(len(frame) - 2, 3), len(frame)):
-            above, row = scores[:n], scores.iloc[n]
-            named = any(_SUMMARY.fullmatch(str(cell)) for cell in frame.iloc[n])
-            sums = (named or (row > above.max()).all()) and np.allclose(row, above.sum())
-            means = named and np.allclose(row, above.mean(), 0.01, 0.005)
-            if (sums and (named or n > 10)) or means:
-                self.notes.append(f"Left out from row {frame.index[n]}, which sums up the others.")
-                return frame.iloc[:n]
-        return frame
-
     def _index(self, frame: pd.DataFrame, order: Sequence[str] = ()) -> None:
         self.frame = frame
-        self.case, self.ids = self._key(need(frame, *_IDS))
+        self.case, self.ids = self._key(need(frame, *IDS))
         self.variant, self.names = self._variants(need(frame, "variant"))
         if self.results and not order:
             order = [name for name in self.results.variants if name in self.names]
@@ -116,7 +99,7 @@ class Sheet:
             places[kept] = range(len(kept))
             self.variant, self.names = places[self.variant], [self.names[n] for n in kept]
             self.frame, self.variant = frame[self.variant >= 0], self.variant[self.variant >= 0]
-            self.case, self.ids = self._key(need(frame, *_IDS))
+            self.case, self.ids = self._key(need(frame, *IDS))
         self.shape = len(self.names), len(self.ids)
         if len(self.names) * len(self.ids) > MAX_CELLS:
             raise PromptlabError(
@@ -236,7 +219,8 @@ class Sheet:
         links = []
         # Outputs that were made elsewhere may come without the inputs that tell cases apart.
         asked = self.has("variant_hash") and self.frame[need(self.frame, "variant_hash")].count()
-        for column in filter(None, (self._group, asked and find(self.frame.columns, "case_hash"))):
+        copies = find(self.frame.columns, "case_hash") if asked else None
+        for column in filter(None, (self._group, copies)):
             if not self.frame[column].count():
                 continue
             # A run gives every row of a case the same labels, so one row of each will do.
@@ -295,7 +279,7 @@ class Sheet:
 
     def _first_numeric(self) -> str | None:
         """The first column of numbers, passing over those that only describe a variant or case."""
-        skipped = {*COLUMNS, *_IDS, *_COUNTERS, "expected"}
+        skipped = {*COLUMNS, *IDS, *_COUNTERS, "expected"}
         skipped |= set(map(fold, [self._group, *self.factors, *self._described]))
         names = [
             c for c in self.frame.columns if fold(c) not in skipped and _numeric(self.frame[c])
@@ -356,39 +340,3 @@ def _numeric(column: "pd.Series[Any]") -> bool:
             if numbers(pd.DataFrame({"cell": [cell]}), "cell").count():
                 return True
     return False
-
-
-def _stacked(parts: list[Any], expect: list[str]) -> pd.DataFrame:
-    frames = [
-        part.to_frame()
-        if isinstance(part, Results)
-        else read_table(part, expect=["variant", "case_id", *expect])
-        for part in parts
-    ]
-    frame = pd.concat(frames, ignore_index=True) if len(frames) > 1 else frames[0]
-    if find(frame.columns, "raced"):
-        raise PromptlabError(
-            "These rows come from a race, which stopped on what it saw, so a fixed-size test "
-            "would mislead. Pass the race's own results, alone: they carry its plan."
-        )
-    if {"variant", "variant_hash"} <= set(frame.columns):
-        pairs = frame[["variant", "variant_hash"]].dropna().drop_duplicates()
-        if len(again := pairs[pairs["variant"].duplicated()]):  # one name, different variants
-            renamed = frame["variant"].isin(again["variant"])
-            suffix = " (" + frame["variant_hash"].str[:8] + ")"
-            frame = frame.assign(variant=frame["variant"].astype(str) + suffix.where(renamed, ""))
-    return frame
-
-
-def _melted(frame: pd.DataFrame, variants: list[str], levels: Mapping[str, Any]) -> pd.DataFrame:
-    columns = list(dict.fromkeys(need(frame, str(name)) for name in variants))
-    scores = np.concatenate([numbers(frame, column).to_numpy() for column in columns])
-    rest = frame.drop(columns=[*columns, *filter(None, [find(frame.columns, "score")])])
-    if not find(rest.columns, *_IDS):
-        rest = rest.assign(case_id=np.arange(1, len(frame) + 1))
-    long = rest.iloc[np.tile(np.arange(len(frame)), len(columns))]
-    described = pd.DataFrame(list(levels.values()), dtype=object).assign(variant=columns)
-    repeated = {
-        name: np.repeat(described[name].to_numpy(), len(frame)) for name in described.columns
-    }
-    return long.assign(**repeated, score=scores)

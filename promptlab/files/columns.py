@@ -154,7 +154,7 @@ def dates(frame: "pd.DataFrame", column: str) -> "pd.Series[pd.Timestamp]":
     if pd.api.types.is_numeric_dtype(cells):
         return _from_numbers(frame, column)
     if cells.dtype.kind == "M":
-        return cells.dt.tz_convert("UTC") if cells.dt.tz else cells.dt.tz_localize("UTC")
+        return pd.to_datetime(cells, utc=True, cache=False)
     for zone in ("UTC", None):
         if (cast := _cast(frame, column, "timestamp", zone)) is not None:
             return pd.Series(cast, cells.index, name=column).dt.tz_localize("UTC")

@@ -147,9 +147,14 @@ class _Reader:
         if spaced or body.startswith("```"):
             raise pa.ArrowInvalid("it was not written by a program")
         self.first_row = top + 2
+
+        def uneven(row: Any) -> str:
+            short.append(row)
+            return "error" if short[1:] else "skip"
+
         options = csv.ParseOptions(
             delimiter=self.separator, newlines_in_values=True, ignore_empty_lines=False,
-            invalid_row_handler=lambda row: short.append(row) or ("error" if short[1:] else "skip"),
+            invalid_row_handler=uneven,
         )  # fmt: skip
         texts = csv.ConvertOptions(
             default_column_type=pa.string(), null_values=[""], strings_can_be_null=True
