@@ -101,3 +101,17 @@ def test_retriever_options_are_factors():
 def test_a_bad_grid_is_refused(factors, message):
     with pytest.raises(lab.PromptlabError, match=message):
         lab.grid(lab.Variant("{q}", MODEL), **factors)
+
+
+@pytest.mark.parametrize(
+    ("field", "message"),
+    [
+        ({"extract": "answer"}, '"<answer>" for a tag'),
+        ({"system": 3}, "system should be text"),
+        ({"tools": {"name": "a"}}, "tools should be a list"),
+        ({"parameters": [1]}, "parameters should be a dict"),
+    ],
+)
+def test_a_field_of_the_wrong_kind_is_named(field, message):
+    with pytest.raises(lab.PromptlabError, match=message):
+        lab.Variant("{q}", MODEL, **field)

@@ -19,7 +19,7 @@ class Scoring:
     def __init__(self, scorers: Any, taken: Collection[str]) -> None:
         if isinstance(scorers, str | Mapping):
             raise PromptlabError(f"scorers={scorers!r:.60} should be a list of functions.")
-        self.scorers = [as_scorer(s) for s in ([scorers] if callable(scorers) else scorers)]
+        self.scorers = [as_scorer(s) for s in ([scorers] if callable(scorers) else scorers or ())]
         self._taken = set(taken)
         self._columns: list[dict[str, str]] = [{} for _ in self.scorers]
 

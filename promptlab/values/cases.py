@@ -42,8 +42,12 @@ class Case:
     group: str | None = None
 
     def __post_init__(self) -> None:
-        object.__setattr__(self, "id", _label(self.id))
-        object.__setattr__(self, "inputs", Inputs(self.inputs))
+        tags = self.tags or {}
+        if not isinstance(self.inputs, Mapping) or not isinstance(tags, Mapping):
+            raise PromptlabError(f"The inputs and tags of case {self.id!r} should be dicts.")
+        tidy = _label(self.id), Inputs(self.inputs), tags, _label(self.group) or None
+        for name, value in zip(("id", "inputs", "tags", "group"), tidy, strict=True):
+            object.__setattr__(self, name, value)
 
     @cached_property
     def input_hash(self) -> str:
@@ -212,6 +216,7 @@ def read_cases(
     if isinstance(source, Cases):
         return source
     today = date.today().isoformat()
+    source = list(source) if isinstance(source, Iterator) else source
     if isinstance(source, Sequence) and source and all(isinstance(c, Case) for c in source):
         return Cases(source, today)
     tags = [tags] if isinstance(tags, str) else list(tags)

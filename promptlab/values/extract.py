@@ -23,6 +23,10 @@ def extractor(rule: str | None) -> Callable[[str], str | None]:
     if rule.startswith("$."):
         path = rule[2:].split(".")
         return lambda output: _field(output, path)
+    if re.fullmatch(r"\w*", rule):  # as a pattern, a bare word would make itself every answer
+        raise PromptlabError(
+            f'extract={rule!r} is unclear. Write "<{rule}>" for a tag, or "$.{rule}" for a field.'
+        )
     if re.fullmatch(r"<[\w-]+>", rule):
         rule = f"(?s){rule}((?:(?!{rule}).)*?)</{rule[1:]}"
     try:

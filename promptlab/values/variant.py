@@ -24,6 +24,8 @@ if TYPE_CHECKING:
 
 _LABELS = ("name", "origin", "factors")
 _DATA = ("parameters", "input_schema", "output_schema", "tools", "guardrails")
+_KINDS: dict[str, Any] = dict.fromkeys(["name", "system", "extract", "endpoint", "contract"], str)
+_KINDS |= dict.fromkeys(_DATA, Mapping) | {"tools": list | tuple}
 
 
 def _above(package: str) -> Any:
@@ -82,7 +84,12 @@ class Variant(Shown):
     factors: Mapping[str, str] = field(default_factory=dict)
 
     def __post_init__(self) -> None:
+        for name, kind in _KINDS.items():
+            if not isinstance(value := getattr(self, name), kind | None):
+                wanted = {str: "text", Mapping: "a dict", list | tuple: "a list"}[kind]
+                raise PromptlabError(f"{name} should be {wanted}, not {type(value).__name__}.")
         tidy = {name: _frozen(getattr(self, name), name) for name in ("prompt", *_DATA)}
+        tidy["parameters"] = tidy["parameters"] or _FrozenDict()
         tidy["model"] = _with_provider(self.model)
         if self.endpoint is not None and not re.fullmatch(r"https?://[^\s@?#]+", self.endpoint):
             raise PromptlabError(
