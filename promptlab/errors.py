@@ -8,6 +8,11 @@ from typing import Any
 class PromptlabError(Exception):
     """A failure that the user can mend. The message names the value, its place and the remedy."""
 
+    def _render_traceback_(self) -> list[str]:
+        """What Jupyter shows: the message alone, with no character that could restyle it."""
+        shown = (c if c.isprintable() or c == "\n" else ascii(c)[1:-1] for c in str(self))
+        return [f"PromptlabError: {''.join(shown)}"]
+
 
 def listed(values: Iterable[object], most: int = 8) -> str:
     """Quote the first few values and count the rest."""

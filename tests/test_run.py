@@ -1,5 +1,6 @@
 import asyncio
 import itertools
+import re
 import signal
 import subprocess
 import sys
@@ -205,7 +206,7 @@ def test_the_bar_shows_time_left_and_spend(server, capsys):
         run("claude-haiku-5-5", concurrency=1)
     bar = capsys.readouterr().err
     assert "<00:0" in bar
-    assert "$0.0000 spent" in bar
+    assert re.search(r"\$0\.0000\d+ spent", bar)
 
 
 def test_a_rerun_asks_again_for_unreadable_verdicts_alone():

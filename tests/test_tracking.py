@@ -105,3 +105,15 @@ def test_a_rescored_run_stays_in_its_experiment_and_its_page_ranks_the_variants(
         lines = client.get_run(scored.run_id).data.tags["mlflow.note.content"].splitlines()
     assert lines[1].split()[:3] == ["a", "![b](c)", "1.000"]
     assert all(line.startswith("    ") for line in lines)
+
+
+def test_an_interrupt_while_the_store_is_set_up_leaves_a_lab_that_works(monkeypatch):
+    from alembic import op
+
+    def interrupted(*arguments, **options):
+        raise KeyboardInterrupt
+
+    with monkeypatch.context() as patch, pytest.raises(KeyboardInterrupt):
+        patch.setattr(op, "create_index", interrupted)
+        lab.run(lab.Variant("{q}", echo), CASES)
+    assert lab.run(lab.Variant("{q}", echo), CASES).run_id

@@ -121,6 +121,7 @@ def ui(port: Annotated[int, Option(min=1, max=65535, help="On 127.0.0.1.")] = 50
             mirror(Folder.of(name, root))
         except PromptlabError as error:
             print(f"The aliases of {name} were not updated: {error}")
+    print("Runs are under Model training; prompt versions and aliases under GenAI, Prompts.")
     print(f"MLflow is starting at http://127.0.0.1:{port}. Press Ctrl+C to stop it.", flush=True)
     options = ["--host", "127.0.0.1", "--port", str(port), "--workers", "1"]
     # The address goes by environment, as a database's may hold a password.

@@ -2,7 +2,7 @@
 
 import unicodedata
 import warnings
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from functools import cached_property, lru_cache
 from typing import Any
 
@@ -10,8 +10,8 @@ import numpy as np
 import regex
 from numpy.typing import NDArray
 from Stemmer import Stemmer
-from tqdm.auto import tqdm
 
+from promptlab.display.progress import progress
 from promptlab.errors import PromptlabError, require
 from promptlab.store.weights import Weights, quickened, remembered
 from promptlab.values.retriever import Passage
@@ -121,11 +121,6 @@ def reranked(
         sorted(row, key=lambda hit: -scores[query, hit.text][-1])
         for query, row in zip(queries, hits, strict=True)
     ]
-
-
-def progress(items: Iterable[Any], label: str, total: int | None = None) -> Iterable[Any]:
-    """A bar that appears only if the work takes a while."""
-    return tqdm(items, label, total, leave=False, delay=2)
 
 
 def _infer(model: Weights, method: str, items: Sequence[Any], *, keep: bool) -> Scores:

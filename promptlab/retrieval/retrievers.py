@@ -9,6 +9,7 @@ from pathlib import Path
 from threading import Lock
 from typing import TYPE_CHECKING, Any
 
+from promptlab.display.progress import progress
 from promptlab.errors import PromptlabError, unknown
 from promptlab.retrieval.corpus import LONGEST, Corpus, passages, tidy
 from promptlab.retrieval.function import Function
@@ -86,7 +87,7 @@ class Indexed(Retriever):
             return True
 
     def search(self, queries: Sequence[str]) -> list[list[Passage]]:
-        from promptlab.retrieval.index import progress, reranked
+        from promptlab.retrieval.index import reranked
 
         if isinstance(queries, str):
             raise PromptlabError(f"search takes a list of queries: write [{queries!r:.60}].")

@@ -5,6 +5,7 @@ from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any
 
+from promptlab.display.progress import progress
 from promptlab.errors import PromptlabError, listed
 from promptlab.values.cases import Case
 from promptlab.values.reply import Reply
@@ -103,7 +104,7 @@ class Scorer:
     def score_all(self, answers: Sequence[Answer], ask: Ask) -> Sequence[Score | Exception]:
         """Score many answers, in order, with an exception in place of each that failed."""
         scores: list[Score | Exception] = []
-        for answer in answers:
+        for answer in progress(answers, self.name) if len(answers) > 1 else answers:
             try:
                 scores.append(self.score(answer))
             except Exception as error:

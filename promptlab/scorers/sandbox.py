@@ -8,10 +8,12 @@ import shutil
 import subprocess
 import sys
 from collections.abc import Mapping, Sequence
+from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 from textwrap import dedent
 from typing import Any
 
+from promptlab.display.progress import progress
 from promptlab.errors import PromptlabError
 from promptlab.scorers.base import Answer, Ask, Score
 from promptlab.scorers.builtin import Builtin, code_blocks, texts, wanted
@@ -83,13 +85,12 @@ class PythonTests(Builtin):
         self.score(Answer("one = 1", Case("trial", {}, "assert one")))
 
     def score_all(self, answers: Sequence[Answer], ask: Ask) -> list[Score | Exception]:
-        from tqdm.contrib.concurrent import thread_map
-
         def one(answer: Answer) -> Score | Exception:
             return Builtin.score_all(self, [answer], ask)[0]
 
         cores = len(os.sched_getaffinity(0)) if sys.platform == "linux" else os.cpu_count()
-        return thread_map(one, answers, max_workers=cores, desc=self.name, delay=3, leave=False)
+        with ThreadPoolExecutor(cores) as pool:
+            return list(progress(pool.map(one, answers), self.name, len(answers)))
 
     def score(self, answer: Answer) -> Score:
         tests, entry = self.target(answer.case), str(wanted(answer.case, "entry_point") or "")

@@ -6,6 +6,7 @@ from functools import lru_cache
 from pathlib import Path
 from typing import Any
 
+from promptlab.display.progress import progress
 from promptlab.errors import PromptlabError, require
 from promptlab.files.text import read_text
 from promptlab.scorers.base import Answer, Ask, Score
@@ -130,8 +131,6 @@ class BertScore(Graded):
         return encoder, float(row.split(",")[-1])
 
     def score_all(self, answers: Sequence[Answer], ask: Ask) -> list[Score | Exception]:
-        from tqdm.auto import tqdm
-
         encoder, baseline = self._loaded()
         scores: dict[int, Score | Exception] = {}
         texts = {}
@@ -142,7 +141,7 @@ class BertScore(Graded):
                 scores[row] = error
         uses = Counter(text for row in texts.values() for text in row)
         held: dict[str, Any] = {}
-        with tqdm(total=len(texts), desc=self.name, delay=3, leave=False) as bar:
+        with progress(None, self.name, len(texts)) as bar:
             for rows in _parts(texts):
                 new = dict.fromkeys(t for row in rows for t in texts[row] if t not in held)
                 held |= encoder.embed(list(new)) if new else {}

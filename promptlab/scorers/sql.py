@@ -13,6 +13,7 @@ from itertools import islice, pairwise
 from pathlib import Path
 from typing import Any
 
+from promptlab.display.progress import progress
 from promptlab.errors import PromptlabError
 from promptlab.files.text import read_text
 from promptlab.scorers.base import Answer, Ask, Score
@@ -69,13 +70,11 @@ class SqlMatch(Builtin):
         return self._scores(answers)
 
     def _scores(self, answers: Sequence[Answer]) -> list[Score | Exception]:
-        from tqdm.auto import tqdm
-
         scores: list[Score | Exception] = []
         with ExitStack() as stack:
             database = cache(lambda name: stack.enter_context(closing(_open(self._path(name)))))
             gold = cache(lambda name, query: self._gold(database(name), query))
-            for answer in tqdm(answers, desc=self.name, delay=3, leave=False):
+            for answer in progress(answers, self.name):
                 name = "".join(texts(wanted(answer.case, "db", "db_id", "database")))
                 try:
                     golds = [gold(name, query) for query in self.target(answer.case)]

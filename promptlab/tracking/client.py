@@ -3,6 +3,8 @@
 import logging
 import os
 import re
+import shutil
+import tempfile
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
@@ -42,6 +44,8 @@ def connect(root: Path) -> Iterator[Any]:
             from mlflow import MlflowClient
 
             logger.setLevel(logging.WARNING)
+            if not os.environ.get("MLFLOW_TRACKING_URI"):
+                _create(state_dir(root) / "mlflow.db", MlflowClient)
             yield MlflowClient(uri, uri)
         except PromptlabError:
             raise
@@ -55,3 +59,13 @@ def connect(root: Path) -> Iterator[Any]:
                     os.environ.pop(name, None)
                 else:
                     os.environ[name] = value
+
+
+def _create(path: Path, client: Any) -> None:
+    """Set a new store up elsewhere and move it in, as one that was interrupted would never open."""
+    if path.exists():
+        return
+    with tempfile.TemporaryDirectory(dir=path.parent, ignore_cleanup_errors=True) as folder:
+        draft = Path(folder, path.name)
+        client(f"sqlite:///{draft}", f"sqlite:///{draft}").search_experiments()
+        Path(shutil.copy(draft, f"{draft}.copy")).replace(path)  # MLflow holds the draft open
