@@ -138,7 +138,7 @@ def _infer(model: Weights, method: str, items: Sequence[Any], *, keep: bool) -> 
             yield from (row.astype("<f4").tobytes() for row in rows)
 
     def shown(new: list[Any]) -> Iterator[bytes]:
-        return iter(progress(compute(new), str(model.source), len(new)))
+        return iter(progress(compute(new), str(model.source), len(new)))  # type: ignore[no-any-return]
 
     scope = [model.revision, method]
     rows = remembered(scope, items, shown) if keep else list(shown(list(items)))
