@@ -2,7 +2,7 @@
 
 Usage: python benchmarks/speed_scorers.py [rouge] [bertscore]
 
-Times are CPU seconds in a warm process. The time through `run` is what the scorer adds to a run
+Times are seconds in a warm process. The time through `run` is what the scorer adds to a run
 with no scorer. Every variant's output is distinct, so no work is saved on repeated outputs.
 """
 
@@ -54,9 +54,9 @@ def korean(cases):
 
 def seconds(work, repeats=1):
     def once():
-        start = time.process_time()
+        start = time.perf_counter()
         work()
-        return time.process_time() - start
+        return time.perf_counter() - start
 
     return min(once() for _ in range(repeats))
 

@@ -102,3 +102,11 @@ def test_one_cell_settles_the_order_of_day_and_month():
 def test_doubtful_dates_are_refused(cells):
     with pytest.raises(PromptlabError, match="2027-01-31"):
         dates(column(*cells), "x")
+
+
+def test_a_long_sorted_column_gets_the_same_labels_as_a_shuffled_one():
+    frame = pd.DataFrame({"v": ["a"] * 60_000 + [None] * 3 + ["b", "A "] + ["a"] * 60_000})
+    for rows in (frame, frame.iloc[59_990:]):
+        codes, names = labels(rows, "v")
+        assert names.tolist() == ["a", "b"]
+        assert codes[-60_006:-59_999].tolist() == [0, -1, -1, -1, 1, 0, 0]

@@ -49,7 +49,8 @@ class Watch(Shown):
 
     def blocks(self) -> list[Block]:
         plan = self.rollout
-        title = f"{self.outcome.capitalize()}: {plan.name} {plan.challenger} at {plan.stage}"
+        state = plan.status if plan.status == "stopped" else self.outcome
+        title = f"{state.capitalize()}: {plan.name} {plan.challenger} at {plan.stage}"
         table = [Table(self.to_frame())] * bool(self.checks)
         return [Heading(title), *self.reasons, *table, *self.notes, *filter(None, [self.action])]
 

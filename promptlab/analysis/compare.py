@@ -10,8 +10,8 @@ import numpy as np
 import pandas as pd
 
 from promptlab.analysis.scores import EVERY, Scores, divisors, paired, pairs
-from promptlab.analysis.sheet import Sheet, plural
-from promptlab.display import Block, Heading, Shown, Table, number
+from promptlab.analysis.sheet import Sheet
+from promptlab.display import Block, Heading, Shown, Table, counted, number
 from promptlab.errors import PromptlabError, listed, unknown
 from promptlab.stats.paired import NOISE, holm, mcnemar, plain_t
 from promptlab.values.gate import check_number
@@ -292,5 +292,5 @@ def _method_note(sheet: Sheet, method: str, alpha: float, tests: int) -> str:
         return f"{METHODS[method]}, with a {share} interval."
     return (
         f"{METHODS[method]}. Each {share} interval stands alone; p_adjusted and the reading allow "
-        f"for all {plural(tests, 'comparison')} (Holm)."
+        f"for all {counted(tests, 'comparison')} (Holm)."
     )

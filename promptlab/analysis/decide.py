@@ -9,9 +9,10 @@ import numpy as np
 from promptlab.analysis.findings import INCONCLUSIVE, PROMOTE, REJECT, Finding, Trial, alone
 from promptlab.analysis.guardrails import Guards
 from promptlab.analysis.scores import Scores, divisors, pairs
-from promptlab.analysis.sheet import Sheet, plural
+from promptlab.analysis.sheet import Sheet
 from promptlab.analysis.verdict import FIGURES
 from promptlab.analysis.verdict import Verdict as Verdict
+from promptlab.display import counted
 from promptlab.errors import PromptlabError
 from promptlab.store import tries
 from promptlab.store.root import find_root
@@ -138,7 +139,7 @@ def _account(tried: tries.Tries | None, challengers: int, best: Finding, sheet: 
     count = tried.count if tried else challengers
     if tried is None:
         said = "The number of earlier tries is unknown for scores made elsewhere, so this allows "
-        said += f"only for the {plural(challengers, 'challenger')} here."
+        said += f"only for the {counted(challengers, 'challenger')} here."
     elif count == 1:
         said = "This is the first try on these cases."
     else:

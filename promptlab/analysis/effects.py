@@ -11,8 +11,8 @@ import pandas as pd
 
 from promptlab.analysis.compare import COLLAPSE, FORMATS, UNSURE, forest_of
 from promptlab.analysis.scores import Scores
-from promptlab.analysis.sheet import Sheet, plural
-from promptlab.display import Block, Heading, Shown, Table
+from promptlab.analysis.sheet import Sheet
+from promptlab.display import Block, Heading, Shown, Table, counted
 from promptlab.errors import PromptlabError, listed, unknown
 from promptlab.files.columns import need
 from promptlab.files.text import fold
@@ -84,8 +84,8 @@ class Effects(Shown):
         traces = self.cells.groupby(lines, sort=False) if lines else [("", self.cells)]
         for name, cells in traces:
             means = cells.groupby(x)[self.cells.columns[-1]].mean().reindex(self._levels[x])
-            axes.plot(means.to_numpy(), marker="o", label=plots.label(name, 30))
-        ticks = [plots.label(level, 24) for level in self._levels[x]]
+            axes.plot(means.to_numpy(), marker="o", label=plots.wrapped(name, 30))
+        ticks = [plots.wrapped(level, 24) for level in self._levels[x]]
         slant: dict[str, Any] = {"rotation": 40, "ha": "right"} if len("".join(ticks)) > 60 else {}
         axes.set_xticks(range(len(ticks)), ticks, **slant)
         axes.set(xlabel=x, ylabel=f"Mean {self.metric}")
@@ -184,9 +184,9 @@ def effects(
     readings = tuple(np.where(clear, np.where(good, "better", "worse"), UNSURE).tolist())
     notes += _design_notes(sheet, cells, levels, aliased)
     notes.append(
-        f"Padded t-tests on the {plural(whole.sum(), 'case')} that every cell has. Each "
+        f"Padded t-tests on the {counted(whole.sum(), 'case')} that every cell has. Each "
         f"{100 * (1 - alpha):g}% interval stands alone; p_adjusted and the reading allow for "
-        f"{plural(len(rows), 'term')} (Holm)."
+        f"{counted(len(rows), 'term')} (Holm)."
     )
     means = cells.reset_index(drop=True)
     means.insert(len(names), "mean", values.mean(axis=1), allow_duplicates=True)
@@ -253,7 +253,7 @@ def _design_notes(
     if lacking := math.prod(map(len, levels.values())) - len(present):
         some = islice((c for c in product(*levels.values()) if c not in present), 4)
         notes.append(
-            f"The grid lacks {plural(lacking, 'cell')} ({'; '.join(map(' / '.join, some))}"
+            f"The grid lacks {counted(lacking, 'cell')} ({'; '.join(map(' / '.join, some))}"
             f"{'; …' if lacking > 4 else ''}), so interactions that are not shown count as zero."
         )
     if aliased:

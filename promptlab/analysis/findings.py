@@ -9,8 +9,7 @@ from scipy import special
 from promptlab.analysis.compare import signed
 from promptlab.analysis.guardrails import FAIL, PASS, Check
 from promptlab.analysis.scores import Scores
-from promptlab.analysis.sheet import plural
-from promptlab.display import number
+from promptlab.display import counted, number
 from promptlab.errors import PromptlabError
 from promptlab.stats.paired import Estimate
 from promptlab.values.gate import Gate
@@ -65,7 +64,7 @@ def alone(scores: Scores, gate: Gate) -> Finding:
         return Finding(0, INCONCLUSIVE, [f"it has no {scores.metric} score."])
     said = (
         f"it has no baseline to beat, and {scores.metric} is {number(known.mean())} over "
-        f"{plural(len(known), 'case')}{'' if gate.floors else '; the gate sets no floor'}."
+        f"{counted(len(known), 'case')}{'' if gate.floors else '; the gate sets no floor'}."
     )
     finding = Finding(0, PROMOTE, [said], {"n": len(known), "mean": float(known.mean())})
     if scores.missing.any():
@@ -124,7 +123,7 @@ class Trial:
                 best = scores.test(*scores.pushed(self.base, other, scores.sign > 0, True))
                 explains = scores.cut_short[other] and self._beyond(best, scores.sign > 0, alpha)
             found.reasons += [
-                f"Truncation could explain this: {plural(cut, 'output')} reached max_tokens. "
+                f"Truncation could explain this: {counted(cut, 'output')} reached max_tokens. "
                 "Raise it and run again."
             ] * bool(explains)
         return found
@@ -152,12 +151,13 @@ class Trial:
             REJECT: ("worse than", f"more than {margin} worse than"),
             INCONCLUSIVE: ("not shown to differ from", f"not shown to be within {margin} of"),
         }
-        corrected = "" if self.calibration is None else "corrected by human labels "
+        means = f"{number(figures['mean'])} against {number(figures['baseline_mean'])}"
+        if self.calibration is not None:
+            means = f"once human labels correct the judge's {means}"
         return (
             f"it is {claims[outcome][self.gate.margin > 0]} {scores.sheet.names[self.base]} on "
             f"{scores.metric}{' (lower is better)' if scores.sign < 0 else ''}, "
-            f"{number(figures['mean'])} against {number(figures['baseline_mean'])} over "
-            f"{plural(figures['n'], 'case')} (difference {corrected}{signed(figures['diff'])}, "
+            f"{means} over {counted(figures['n'], 'case')} (difference {signed(figures['diff'])}, "
             f"{100 * (1 - self.gate.alpha):g}% interval {signed(figures['low'])} to "
             f"{signed(figures['high'])})."
         )

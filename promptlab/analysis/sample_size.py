@@ -9,8 +9,8 @@ import numpy as np
 import pandas as pd
 
 from promptlab.analysis.scores import Scores, paired, pairs
-from promptlab.analysis.sheet import Sheet, plural
-from promptlab.display import Block, Shown, Table, dollars, number
+from promptlab.analysis.sheet import Sheet
+from promptlab.display import Block, Shown, Table, counted, dollars, number
 from promptlab.errors import PromptlabError
 from promptlab.stats.power import DISCORDANCE, Noise
 from promptlab.values.gate import check_number
@@ -59,7 +59,7 @@ class SampleSize(Shown):
     def blocks(self) -> list[Block]:
         among = f", among {self.challengers:,} challengers" if self.challengers > 1 else ""
         return [
-            f"{plural(self.cases, 'case')} show a gain of {number(self.gain)} with "
+            f"{counted(self.cases, 'case')} show a gain of {number(self.gain)} with "
             f"{self.power:.0%} power{among}.",
             Table(self.to_frame().dropna(axis="columns"), {"cost_usd": dollars}),
             *self.notes,
@@ -125,7 +125,7 @@ def sample_size(
         noise, source = scores.noise(base, others), "as in the pilot"
         size = len(scores.sheet.ids)
         if size < SMALL_PILOT or (noise.pass_fail and size * noise.square < FEW_DISAGREEMENTS):
-            source += f". With {plural(size, 'case')} that is a rough figure, so leave some room"
+            source += f". With {counted(size, 'case')} that is a rough figure, so leave some room"
     elif scores and not scores.pass_fail:
         raise PromptlabError("One variant shows no differences. Add a challenger, or state sd=.")
     else:
@@ -187,7 +187,7 @@ def _solved(
     if cases is None:
         raise PromptlabError("Give the gain to look for, as gain=0.05, or the cases at hand.")
     if (smallest := noise.gain(int(cases), power, alpha)) is None:
-        raise PromptlabError(f"No gain can be shown with {plural(cases, 'case')}. Add more.")
+        raise PromptlabError(f"No gain can be shown with {counted(cases, 'case')}. Add more.")
     return int(cases), smallest, power
 
 

@@ -5,7 +5,8 @@ from typing import Any
 
 import numpy as np
 
-from promptlab.analysis.sheet import USAGE, Sheet, plural
+from promptlab.analysis.sheet import USAGE, Sheet
+from promptlab.display import counted
 from promptlab.errors import PromptlabError, listed
 from promptlab.files.columns import lower_is_better
 from promptlab.files.text import fold
@@ -55,11 +56,11 @@ class Scores:
         self.pass_fail = not self.usage and bool(((known == 0) | (known == 1)).all())
         self._wary = wary
         self._extremes: dict[bool, list[Array]] = {}
-        counted = self.rows
+        kept = self.rows
         if self.blank.any():
             worst = np.nan if self.usage else self.scale[self.sign < 0]
-            counted = np.where(self.blank, np.where(self.failed, worst, np.nan), self.rows)
-        self.by_case = self.averaged(counted)
+            kept = np.where(self.blank, np.where(self.failed, worst, np.nan), self.rows)
+        self.by_case = self.averaged(kept)
 
     @cached_property
     def repeats(self) -> Array:
@@ -171,7 +172,7 @@ class Scores:
         failed, others = self._missing_counts[:, variants]
         for variant, *counts in zip(variants, failed, others, unscored.sum(axis=1), strict=True):
             nouns = "failed call", "missing score", "absent case"
-            if parts := [plural(n, noun) for n, noun in zip(counts, nouns, strict=True) if n]:
+            if parts := [counted(n, noun) for n, noun in zip(counts, nouns, strict=True) if n]:
                 said.append(f"{sheet.names[variant]!r} has {' and '.join(parts)}")
         more = f", and so on for {len(said) - 5} more" if len(said) > 5 else ""
         return "; ".join(said[:5]) + more
@@ -186,7 +187,7 @@ class Scores:
         if self.sheet.groups is not None:
             count = len(np.unique(self.sheet.groups))
             notes.append(
-                f"Related cases and copies are taken together, as {plural(count, 'group')}."
+                f"Related cases and copies are taken together, as {counted(count, 'group')}."
                 + (f" Intervals from under {FEW_GROUPS} are rough." if count < FEW_GROUPS else "")
             )
         return notes

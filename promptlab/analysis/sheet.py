@@ -11,6 +11,7 @@ import numpy as np
 import pandas as pd
 
 from promptlab.analysis.layouts import IDS, melted, stacked, without_totals
+from promptlab.display import counted
 from promptlab.errors import PromptlabError, listed, unknown
 from promptlab.files.columns import find, labels, need, numbers
 from promptlab.files.text import fold
@@ -155,7 +156,7 @@ class Sheet:
         if len(changed):
             self.notes.append(
                 f"These results come from different versions of the cases. Left out, as changed: "
-                f"{plural(len(changed), 'case')} ({listed((self.ids[n] for n in changed), 4)})."
+                f"{counted(len(changed), 'case')} ({listed((self.ids[n] for n in changed), 4)})."
             )
             self._index(self.frame[~np.isin(self.case, changed)])
 
@@ -324,11 +325,6 @@ def clusters(links: Sequence[Array]) -> Array:
     ])  # fmt: skip
     graph = coo_array((np.ones(len(own)), (own, hubs)), shape=(size * (len(links) + 1),) * 2)
     return np.asarray(csgraph.connected_components(graph, directed=False)[1][:size])
-
-
-def plural(count: Any, noun: str) -> str:
-    """`1 case`, `1,200 cases`."""
-    return f"{int(count):,} {noun}{'' if count == 1 else 's'}"
 
 
 def _numeric(column: "pd.Series[Any]") -> bool:

@@ -13,6 +13,12 @@ def progress(
     with warnings.catch_warnings(action="ignore"):  # tqdm warns when it has no widgets to draw with
         from tqdm.auto import tqdm
 
-    watched = sys.stderr.isatty() or "ipykernel" in sys.modules
+    watched = sys.stderr.isatty() or in_notebook()
     pause = 0.5 if watched else 5
     return tqdm(items, label, total, leave=False, delay=pause, mininterval=pause, **options)
+
+
+def in_notebook() -> bool:
+    """Whether this process is a Jupyter kernel."""
+    shell = sys.modules["IPython"].get_ipython() if "IPython" in sys.modules else None
+    return hasattr(shell, "kernel")

@@ -110,10 +110,10 @@ def dollars(value: float) -> str:
     return f"${value:,.{places}f}"
 
 
-def counted(count: int, noun: str) -> str:
+def counted(count: Any, noun: str) -> str:
     """`1 case`, `2,000 cases`."""
     plural = f"{noun[:-1]}ies" if noun.endswith("ly") else f"{noun}s"
-    return f"{count:,} {noun if count == 1 else plural}"
+    return f"{int(count):,} {noun if count == 1 else plural}"
 
 
 def _cell(value: Any, form: str | Callable[[Any], str] | None) -> str:

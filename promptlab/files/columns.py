@@ -213,10 +213,15 @@ def _from_numbers(frame: "pd.DataFrame", column: str) -> "pd.Series[pd.Timestamp
 
 def _spellings(cells: "pd.Series[Any]") -> tuple[Any, "pd.Series[str]", bool]:
     """Each cell's code (-1 if missing), the distinct cells as trimmed text, and if any changed."""
+    import numpy as np
     import pandas as pd
 
     if isinstance(cells.dtype, pd.CategoricalDtype):
         codes, distinct = cells.cat.codes.to_numpy(), cells.cat.categories
+    elif _in_runs(cells):  # comparing neighbours is quicker than hashing every cell
+        starts = np.flatnonzero(np.r_[True, cells.array[1:] != cells.array[:-1]])
+        codes, distinct = pd.factorize(cells.iloc[starts])
+        codes = np.repeat(codes, np.diff(starts, append=len(cells)))
     else:
         try:
             codes, distinct = pd.factorize(cells)
@@ -227,6 +232,11 @@ def _spellings(cells: "pd.Series[Any]") -> tuple[Any, "pd.Series[str]", bool]:
         text = text.astype(object).map(lambda c: str(int(c) if _whole(c) else c))
     trimmed = text.astype(str).str.strip()
     return codes, trimmed, not trimmed.equals(text) or bool((trimmed == "").any())
+
+
+def _in_runs(cells: "pd.Series[Any]") -> bool:
+    """Whether a long column of text looks sorted, as the variants of a table of scores are."""
+    return len(cells) > 100_000 and cells.dtype == "str" and cells.iloc[:1000].nunique() == 1
 
 
 def _whole(cell: Any) -> bool:

@@ -10,8 +10,9 @@ import numpy as np
 import pandas as pd
 
 from promptlab.analysis.scores import Scores
-from promptlab.analysis.sheet import Sheet, plural
-from promptlab.display import Block, Shown, Table, inert, number
+from promptlab.analysis.sheet import Sheet
+from promptlab.display import Block, Shown, Table, counted, inert, number
+from promptlab.display.progress import in_notebook
 from promptlab.errors import PromptlabError
 from promptlab.files.text import digest
 from promptlab.results.results import Results
@@ -49,7 +50,7 @@ class _Standings(Shown):
         return [Table(self.to_frame(), {"gain": lambda gain: number(gain, "+")}, most=20)]
 
     def show(self) -> None:
-        if "ipykernel" in sys.modules:
+        if in_notebook():
             from IPython.display import display
 
             self._handle = self._handle or display(self, display_id=True)
@@ -185,7 +186,7 @@ def _summary(metric: str, standings: _Standings, winner: str | None, cases: int)
     seen, ends = table["cases"].max(), table["standing"].value_counts().items()
     found = f"{winner} won" if winner else "No challenger was shown to be better"
     return (
-        f"{found} on {metric} after {plural(seen, 'case')} "
+        f"{found} on {metric} after {counted(seen, 'case')} "
         f"({', '.join(f'{n} {end}' for end, n in ends)}), with "
         f"{(table['cases'].sum() + seen) / (len(table) + 1) / cases:.0%} of the calls of a full "
         "run. Means here rest on different numbers of cases; compare and decide allow for that."
@@ -197,7 +198,7 @@ def _power_left(plan: Plan, scores: Scores, short: bool) -> list[str]:
     noise = scores.noise(0, list(range(1, len(scores.by_case))))
     left = noise.power(int(plan.looks[-1] / INFLATION) + 1, plan.gain, plan.alpha)
     said = (
-        f"The race is valid, and with {plural(plan.looks[-1], 'case')} its power for a gain of "
+        f"The race is valid, and with {counted(plan.looks[-1], 'case')} its power for a gain of "
         f"{plan.gain:g} is about {left:.0%}."
     )
     if left > plan.power - 0.05:
