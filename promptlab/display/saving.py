@@ -10,6 +10,7 @@ from typing import Any
 
 import pandas as pd
 
+from promptlab.display.progress import progress
 from promptlab.display.shown import Block, Heading, Shown, Table, as_html, columns, inert
 from promptlab.errors import PromptlabError, unknown
 from promptlab.files.text import explained, write_text
@@ -124,7 +125,7 @@ def _save_workbook(rows: list[list[Any]], path: Path) -> None:
         cell.data_type = "s"
         return cell
 
-    for row in rows:
+    for row in progress(rows, f"Saving {path.name}"):
         sheet.append([text(cell) if isinstance(cell, str) else cell for cell in row])
     with explained(f"write {path}"):
         path.parent.mkdir(parents=True, exist_ok=True)
