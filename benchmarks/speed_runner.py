@@ -12,6 +12,12 @@ from statistics import median
 from harness import apart, empty_lab, peak_mb, seconds, served
 
 MODEL, PROMPTS, CONCURRENCY = "claude-haiku-5-5", ["{q}", "Say: {q}"], 64
+LARGE_CELL = f"""
+import promptlab as lab
+cases = [{{"q": f"q{{n}}", "expected": f"q{{n}}"}} for n in range(100_000)]
+variants = lab.grid(lab.Variant("{{q}}", "{MODEL}"), prompt={PROMPTS})
+lab.run(variants, cases, [lab.scorers.exact_match], concurrency={CONCURRENCY}, budget_usd=1000)
+"""
 _numbers = itertools.count()
 
 
@@ -124,11 +130,20 @@ def side_by_side():
 
 
 def scale():
+    import nbformat
+    from nbclient import NotebookClient
+
     with served():
         for calls in (20_000, 200_000):
             taken, cached, memory = apart(measure, promptlab, 1, calls // 2)
             each = taken / calls * 1000
             print(f"{calls:,} calls: {each:.3f} ms each, cached {cached:.1f} s, {memory:.0f} MB")
+        with empty_lab():
+            notebook = nbformat.v4.new_notebook(cells=[nbformat.v4.new_code_cell(LARGE_CELL)])
+            NotebookClient(notebook, timeout=None).execute()
+        print(
+            f"200,000 calls in a notebook: it is saved in {len(nbformat.writes(notebook)):,} bytes"
+        )
 
 
 if __name__ == "__main__":

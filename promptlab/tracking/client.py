@@ -51,7 +51,7 @@ def connect(root: Path) -> Iterator[Any]:
             raise
         except Exception as error:
             said = re.sub(r"://[^/@\s]+@", "://", f"MLflow at {uri} failed: {error}")
-            raise PromptlabError(said[:400]) from None
+            raise PromptlabError(said.partition("\n")[0][:400]) from None
         finally:
             logger.setLevel(level)
             for name, value in before.items():

@@ -11,6 +11,7 @@ import shutil
 import textwrap
 import time
 from collections.abc import Mapping
+from contextlib import suppress
 from dataclasses import replace
 from pathlib import Path
 from typing import Any
@@ -50,12 +51,11 @@ def log_results(results: Results, name: str | None) -> Results:
             run_id = _log(client, root, path, results, about)
             log_waiting(client, root)
     except PromptlabError as error:
-        if not path.exists():
-            write_text(path, document)
-        note = (
-            f"Not logged yet. {error} The results are kept in {path.parent}, and the next run or "
-            "experiments() logs them."
-        )
+        with suppress(PromptlabError):  # even on a full disk, the caller gets the results
+            if not path.exists():
+                write_text(path, document)
+        kept = f"The results are in {path.parent}, and the next run or experiments() logs them."
+        note = f"Not logged yet. {error} {kept if path.exists() else 'Run again to log them.'}"
         return replace(results, notes=(*results.notes, note))
     return replace(results, run_id=run_id)
 
