@@ -228,3 +228,16 @@ def test_the_release_of_a_nested_function_can_be_called_where_it_was_made():
     model = lab.versioned("1")(counting())
     lab.export(lab.Variant("{q}", model), name="count")
     assert lab.load("count@1.0.0")(q="x") == "1"
+
+
+def test_a_scorer_that_sounds_bad_never_promotes_more_of_it_by_default():
+    def hallucinated(output, case):
+        return output != case.expected
+
+    variants = lab.grid(lab.Variant("{q}", echo), prompt={"worse": "no {q}"})
+    cases = [{"q": n, "expected": str(n)} for n in range(50)]
+    results = lab.run(variants, cases, [hallucinated], log=False)
+    assert lab.decide(results).outcome == "inconclusive"
+    assert lab.decide(results, lab.Gate(higher_is_better=True)).outcome == "promote"
+    hallucinated.lower_is_better = True
+    assert lab.decide(lab.run(variants, cases, [hallucinated], log=False)).outcome == "reject"

@@ -14,6 +14,7 @@ from promptlab.analysis.verdict import FIGURES
 from promptlab.analysis.verdict import Verdict as Verdict
 from promptlab.display import counted
 from promptlab.errors import PromptlabError
+from promptlab.files.columns import lower_is_better
 from promptlab.store import tries
 from promptlab.store.root import find_root
 from promptlab.values.gate import Gate, read_gate
@@ -65,6 +66,12 @@ def decide(
                 f"the gate asks for a difference in {metric} that is corrected by human labels. "
                 "Run it against a baseline and pass calibration=calibrate(…).",
             )
+        if others and finding.outcome != INCONCLUSIVE and _direction_in_doubt(scores, gate):
+            finding.overrule(
+                INCONCLUSIVE,
+                f"{metric} sounds like something to lower, and its scorer does not say. "
+                "Pass Gate(higher_is_better=False), or True if more of it is better.",
+            )
     findings.sort(key=lambda finding: _rank(finding, scores))
     best, needed = findings[0], None
     if best.unclear and best.outcome == INCONCLUSIVE:
@@ -89,6 +96,14 @@ def decide(
         cases_needed=needed,
         _rows=tuple(rows),
     )
+
+
+def _direction_in_doubt(scores: Scores, gate: Gate) -> bool:
+    """Whether a plain function's metric counts upwards in spite of a name like `hallucinated`."""
+    results, metric = scores.sheet.results, scores.metric
+    if not results or gate.higher_is_better is not None or scores.sign < 0:
+        return False
+    return lower_is_better(metric) and results.scorers.get(results.owners.get(metric, "")) == ""
 
 
 def _gate(given: Any, sheet: Sheet, base: int) -> Gate:

@@ -132,6 +132,8 @@ class _Function(Scorer):
         self.function, self.name = function, "score" if name == "<lambda>" else name
         self.needs_expected, self.__doc__ = needs_expected, function.__doc__
         self.version = str(getattr(function, "version", ""))
+        lower = getattr(function, "lower_is_better", ())
+        self.lower_is_better = [self.name] if lower is True else lower or ()
 
     def score(self, answer: Answer) -> Score:
         given = self.function(answer.text, answer.case)
