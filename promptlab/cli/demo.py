@@ -1,6 +1,8 @@
 """The `demo` command: the whole job on a small local model, with no key."""
 
 import os
+import shlex
+import sys
 from pathlib import Path
 from typing import Annotated
 
@@ -36,9 +38,10 @@ def demo(
     verdict = lab.decide(final)
     print(final, verdict, sep="\n\n")
 
+    ui = f"cd {shlex.quote(str(root))} && {shlex.quote(sys.executable)} -m promptlab ui"
     release = lab.export(verdict, changelog=f"Use {verdict.challenger}")
     print(
         f"\n3. The files\n\nRelease: {example / f'v{release.version}.yaml'} ({release.status})\n"
         f"Report:  {verdict.save(root / 'verdict.html')}\n"
-        f"MLflow:  {root / '.promptlab'}; see it with: cd {folder} && promptlab ui"
+        f"MLflow:  {root / '.promptlab'}; to see it: {ui}"
     )
