@@ -110,3 +110,9 @@ def test_a_run_can_be_held_to_a_share_of_the_limit(server):
     server.reply = limited = RateLimited(100)
     lab.run(VARIANT, cases(60), rate_share=0.25, log=False)
     assert 60 / (limited.served[-1] - limited.served[0]) < 27
+
+
+def test_a_share_of_an_unstated_limit_is_refused_and_the_first_reply_kept(server):
+    with pytest.raises(lab.PromptlabError, match="states no rate limit"):
+        lab.run(VARIANT, cases(60), rate_share=0.25, log=False)
+    assert len(server.requests) == lab.estimate(VARIANT, cases(60)).cached == 1

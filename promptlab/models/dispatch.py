@@ -8,6 +8,7 @@ from contextlib import AsyncExitStack
 from dataclasses import dataclass
 from typing import Any
 
+from promptlab.errors import PromptlabError
 from promptlab.models.base import Call, Model, PassingError
 from promptlab.models.budget import Budget
 from promptlab.models.function import Function
@@ -73,6 +74,12 @@ class Dispatch:
             scouts = [c for model, c in self._hosted.items() if not model.rates()]
             scouts += [c for model, c in self._hosted.items() if model.rates() and careful]
             await self._work(iter(scouts))
+            for model, pacer in self._pacers.items():
+                if limits.rate_share < 1 and pacer.limits_unstated:
+                    self._fatal = self._fatal or PromptlabError(
+                        f"rate_share cannot be held: the server of {model.name} states no rate "
+                        "limit. Remove it, and limit the load with concurrency."
+                    )
             rest = (call for call in self._calls if call not in scouts)
             await asyncio.gather(*(self._work(rest) for _ in range(self.workers)))
         if self._fatal:

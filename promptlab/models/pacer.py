@@ -30,6 +30,7 @@ class Pacer:
         self._most = concurrency or MAX_CONCURRENCY
 
         self._steady, self._burst = math.inf, 0.0  # calls a second, and calls
+        self.limits_unstated = False  # a reply came, and none has stated a limit
         self._input = self._output = 0.0  # tokens in a typical call
 
         self._pace, self._gain = math.inf, 0.0  # calls a second, and its growth at each review
@@ -68,6 +69,7 @@ class Pacer:
         self._window = min(self._most, self._window + 1, opened)
         if self._header.format(kind="requests", figure="limit") in headers:
             self._read_limits(reply, headers)
+        self.limits_unstated = self._steady == math.inf
 
     def refused(self, ticket: int, wait: float) -> None:
         """Learn from a call that was turned away and told to wait."""
