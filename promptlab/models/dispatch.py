@@ -53,7 +53,7 @@ class Dispatch:
         default = MAX_CONCURRENCY if self._hosted else FUNCTION_CONCURRENCY
         self.workers = min(len(calls), limits.concurrency or default)
         self._clients: dict[Model, Any] = {}
-        self._pacers: dict[Model, Pacer] = {}
+        self._pacers: dict[Hosted, Pacer] = {}
         self._failures = Counter[Model]()
         self._fatal: BaseException | None = None
         self._turn, self._settled = asyncio.Lock(), asyncio.Event()
