@@ -1,4 +1,5 @@
 import json
+from pathlib import Path
 
 import openpyxl
 import pytest
@@ -8,6 +9,7 @@ from promptlab.files import streams
 from promptlab.files.columns import find, lower_is_better
 from promptlab.files.streams import read_stream
 from promptlab.files.tables import read_table
+from promptlab.files.text import read_text, write_text
 
 ROWS = [{"id": "a", "text": "one\u2028line"}, {"id": "b", "text": "two"}]
 LINES = [json.dumps(row, ensure_ascii=False) for row in ROWS]
@@ -58,3 +60,16 @@ def test_a_unit_in_brackets_is_part_of_a_name():
 def test_names_say_which_way_is_better():
     assert all(map(lower_is_better, ["Cost", "error rate", "hallucinated", "wer", "tokens_out"]))
     assert not any(map(lower_is_better, ["answer", "token_f1", "error_free", "refusal_correct"]))
+
+
+def test_a_file_that_is_replaced_as_it_is_opened_is_read_whole(root, monkeypatch):
+    path, opened = root / "a.txt", Path.open
+    path.write_text("short")
+
+    def replaced_first(self, *arguments, **options):
+        monkeypatch.setattr(Path, "open", opened)
+        write_text(path, "a longer text")
+        return opened(self, *arguments, **options)
+
+    monkeypatch.setattr(Path, "open", replaced_first)
+    assert read_text(path) == "a longer text"

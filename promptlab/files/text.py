@@ -22,11 +22,11 @@ def read_text(path: str | os.PathLike[str], limit: int = MAX_BYTES) -> str:
     from charset_normalizer import from_bytes
 
     path = Path(path)
-    with explained(f"read {path}"):
-        size = path.stat().st_size
+    with explained(f"read {path}"), path.open("rb") as file:
+        size = os.fstat(file.fileno()).st_size  # by now the path may name a newer file
         if size <= limit:
-            with gzip.open(path) if path.suffix.lower() == ".gz" else path.open("rb") as file:
-                raw = file.read(limit + 1 if path.suffix.lower() == ".gz" else size)
+            zipped = path.suffix.lower() == ".gz"
+            raw = gzip.GzipFile(fileobj=file).read(limit + 1) if zipped else file.read(size)
             size = len(raw)
     if size > limit:
         raise PromptlabError(f"{path} is over the limit of {limit / 2**20:,.0f} MB. Split it.")
