@@ -204,10 +204,10 @@ def test_the_prompts_own_gate_is_the_default(root):
         ("floors: 0.8", "should be like"),
         ("guardrails: [{metric: cost_usd}]", "Set a limit"),
         ("guardrails: [{metric: cost_usd, maximum: 1}]", "Unknown key 'maximum'"),
-        ("guardrails: [{max: 1}]", "name of a metric"),
+        ("guardrails: [{max: 1}]", "has no metric"),
         ("guardrails: [{metric: x, max: 1, statistic: p99}]", "Unknown statistic"),
         ("format: 2", "newer"),
-        ("- a", "keys with values"),
+        ("- a", "keys and values"),
     ],
 )
 def test_a_mistaken_gate_is_refused(root, text, message):

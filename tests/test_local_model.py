@@ -218,8 +218,8 @@ def test_a_short_reply_is_not_charged_for_a_long_one(root, monkeypatch, kind):
         ({"tools": [{"name": "f", "description": "", "input_schema": {}}]}, "tools"),
         ({"output_schema": {"type": "object"}}, "output_schema"),
         ({"parameters": {"effort": "low"}}, "Unknown parameter 'effort'"),
-        ({"parameters": {"max_tokens": 0}}, "max_tokens=0"),
-        ({"parameters": {"temperature": "hot"}}, "temperature='hot'"),
+        ({"parameters": {"max_tokens": 0}}, "max_tokens .* is 0"),
+        ({"parameters": {"temperature": "hot"}}, "temperature .* is 'hot'"),
         ({"parameters": {"stop_sequences": "x"}}, "list of texts"),
     ],
 )

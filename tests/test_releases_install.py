@@ -9,7 +9,8 @@ from pathlib import Path
 
 import pytest
 
-from promptlab.errors import PromptlabError, require
+from promptlab.errors import PromptlabError
+from promptlab.extras import require
 
 CHECKOUT = Path(__file__).parents[1]
 

@@ -170,8 +170,8 @@ def test_a_path_is_found_from_here_then_from_the_root(folder, monkeypatch):
         (None, {}, "list of rows"),
         ([{"question": "a"}], {}, "Name that column 'text'"),
         ([{"id": 1, "text": "a"}, {"id": 1, "text": "b"}], {}, "Duplicate id '1'"),
-        (["a"], {"k": -1}, "k=-1"),
-        (["a"], {"chunk_size": 10, "overlap": 10}, "overlap=10"),
+        (["a"], {"k": -1}, "k is -1"),
+        (["a"], {"chunk_size": 10, "overlap": 10}, "overlap is 10"),
         (["a"], {"reranker": 3}, "reranker=3"),
     ],
 )

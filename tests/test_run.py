@@ -159,7 +159,7 @@ def test_scorers_give_dicts_and_failure_types_and_never_overwrite_a_column():
         ({"parameters": {"temperature": 0}}, CASES, {}, "does not take temperature"),
         ({"model": echo, "parameters": {"effort": "low"}}, CASES, {}, "cannot be called"),
         ({"system": "Key: loopback-anthropic-key"}, CASES, {}, "holds a key"),
-        ({}, CASES, {"repeats": 0}, "repeats=0"),
+        ({}, CASES, {"repeats": 0}, "repeats is 0"),
         ({}, CASES, {"repeats": 10**9}, "from 1 to 2,000,000"),
     ],
 )

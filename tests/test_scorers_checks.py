@@ -1,8 +1,8 @@
 import pytest
 
 from promptlab import Case, PromptlabError, Variant, scorers
+from promptlab.privacy.personal import find_personal, redact
 from promptlab.scorers import Answer
-from promptlab.scorers.personal import find_personal, redact
 from promptlab.values.reply import Reply
 
 MODEL = "claude-haiku-5-5"

@@ -107,9 +107,9 @@ def test_a_bad_grid_is_refused(factors, message):
     ("field", "message"),
     [
         ({"extract": "answer"}, '"<answer>" for a tag'),
-        ({"system": 3}, "system should be text"),
-        ({"tools": {"name": "a"}}, "tools should be a list"),
-        ({"parameters": [1]}, "parameters should be a dict"),
+        ({"system": 3}, "system is 3. It should be text"),
+        ({"tools": {"name": "a"}}, "tools is .* should be a list"),
+        ({"parameters": [1]}, "parameters is .* should be a mapping"),
     ],
 )
 def test_a_field_of_the_wrong_kind_is_named(field, message):

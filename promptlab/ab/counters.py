@@ -4,7 +4,7 @@ from collections.abc import Callable
 from functools import cache
 from typing import Any
 
-from promptlab.errors import require
+from promptlab.extras import require
 
 _LABELS = ("prompt_name", "prompt_version", "traffic", "cohort", "stage")
 _OUTCOMES = (

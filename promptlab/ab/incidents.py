@@ -8,7 +8,7 @@ import numpy as np
 import orjson
 import pandas as pd
 
-from promptlab.ab.logger import FIELDS, redacted
+from promptlab.ab.logger import FIELDS
 from promptlab.ab.logs import Metric, among, measure, requests, selected, times, users
 from promptlab.ab.result import figure, time_axis
 from promptlab.ab.traffic import by_version
@@ -16,6 +16,7 @@ from promptlab.ab.verdicts import FEWEST_USERS
 from promptlab.display import Block, Heading, Shown, Table
 from promptlab.errors import PromptlabError
 from promptlab.files.columns import find, labels, need, numbers
+from promptlab.privacy.personal import redacted
 from promptlab.releases.diff import Diff, diff
 from promptlab.releases.folder import Root
 from promptlab.stats.online import Design, Estimate

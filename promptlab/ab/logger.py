@@ -14,9 +14,12 @@ from typing import TYPE_CHECKING, Any
 
 import orjson
 
+from promptlab.content import digest
 from promptlab.errors import PromptlabError, listed
-from promptlab.files.text import digest, explained
+from promptlab.files.text import explained
+from promptlab.privacy.personal import redacted
 from promptlab.store.root import find_root, git, state_dir
+from promptlab.validation import check_number
 
 if TYPE_CHECKING:
     from promptlab.releases.load import Release
@@ -192,8 +195,7 @@ def prune(
     """
     from promptlab.store import cache
 
-    if not 0 <= days <= 36_500:
-        raise PromptlabError(f"days={days!r} should be an age from 0 to 36,500.")
+    check_number("days", days, 0, 36_500)
     if logs and not Path(logs).is_dir():
         raise PromptlabError(f"{logs} is not a folder. Only a folder of daily logs can be pruned.")
     oldest = f"{datetime.now(UTC) - timedelta(days):%Y-%m-%d}"
@@ -204,20 +206,6 @@ def prune(
         with explained(f"delete {file}"):
             file.unlink(missing_ok=True)
     return {"logs": len(old), "replies": cache.prune(find_root(), days) if replies else 0}
-
-
-def redacted(value: Any) -> Any:
-    """JSON data with personal data and keys replaced, wherever in it they are."""
-    from promptlab.scorers.personal import redact
-
-    if isinstance(value, Mapping):
-        return {redact(str(name)): redacted(item) for name, item in value.items()}
-    if isinstance(value, list | tuple):
-        return [redacted(item) for item in value]
-    if value is None:
-        return None
-    clean = redact(str(value).encode(errors="replace").decode())
-    return value if type(value) in _PLAIN and clean == str(value) else clean
 
 
 def _kept(value: Any) -> str | None:

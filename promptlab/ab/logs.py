@@ -13,10 +13,19 @@ import pyarrow.compute as pc
 
 from promptlab.ab.logger import FIELDS, FORMAT
 from promptlab.errors import PromptlabError, listed, unknown
-from promptlab.files.columns import dates, find, identities, labels, lower_is_better, need, numbers
+from promptlab.files.columns import (
+    dates,
+    find,
+    fold,
+    identities,
+    labels,
+    lower_is_better,
+    need,
+    numbers,
+)
 from promptlab.files.streams import read_stream
-from promptlab.files.text import fold
 from promptlab.stats.online import Codes, Floats, is_rate
+from promptlab.validation import check_format
 
 _ALIASES = {
     "prompt_version": ("prompt_release",),
@@ -71,11 +80,8 @@ def requests(
                 frame = frame.rename(columns={other: name})
             elif not (frame[name].notna() & frame[other].notna()).any():  # logs of two writers
                 frame[name] = _overlaid(frame[name], frame.pop(other))
-    own = {"format", "prompt_hash"} <= set(frame) and frame["format"].dtype.kind in "iuf"
-    if own and frame["format"].max() > FORMAT:
-        raise PromptlabError(
-            f"{attrs['place']} was written by a newer promptlab. Upgrade this one."
-        )
+    if {"format", "prompt_hash"} <= set(frame) and frame["format"].dtype.kind in "iuf":
+        check_format(frame["format"].max(), FORMAT, attrs["place"])
     later = [] if feedback is None else [requests(feedback, text=text)]
     if "event" in frame and (marked := among(frame, "event", ["feedback"])).any():
         later.append(

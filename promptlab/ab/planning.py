@@ -14,7 +14,7 @@ from promptlab.ab.result import figure
 from promptlab.display import Block, Shown
 from promptlab.errors import PromptlabError
 from promptlab.stats.online import design_effect, requests_needed
-from promptlab.values.gate import check_number
+from promptlab.validation import check_number
 
 _MOST = 1e13
 

@@ -5,17 +5,19 @@ from dataclasses import asdict, dataclass, replace
 from typing import TYPE_CHECKING, Any
 
 from promptlab.ab.rules import REHEARSALS, read_policy, read_stages
+from promptlab.content import now
 from promptlab.display import Block, Heading, Shown, Table
 from promptlab.errors import PromptlabError, unknown
 from promptlab.files.documents import dump_yaml, read_yaml
 from promptlab.files.text import write_text
+from promptlab.privacy.secrets import refuse_secrets
 from promptlab.releases.conditions import unmet
 from promptlab.releases.contract import breaks
 from promptlab.releases.folder import Folder, Root
 from promptlab.releases.load import Release, load
-from promptlab.releases.records import Kinds, checked, now
-from promptlab.releases.secrets import refuse_secrets
 from promptlab.releases.stages import promote
+from promptlab.store.root import user_name
+from promptlab.validation import Kinds, check_format, checked
 
 if TYPE_CHECKING:
     import pandas as pd
@@ -77,8 +79,7 @@ def stored(folder: Folder) -> Rollout | None:
     if not (path := folder.path / "rollout.yaml").exists():
         return None
     data = read_yaml(path)
-    if isinstance(data, dict) and isinstance(data.get("format"), int) and data["format"] > FORMAT:
-        raise PromptlabError(f"{path} was written by a newer promptlab. Upgrade this one.")
+    check_format(data, FORMAT, path)
     data = checked(data, _KEYS, path, *_KEYS)
     data["stages"] = read_stages(data["stages"], str(path))
     if data["stage"] not in data["stages"]:
@@ -197,7 +198,7 @@ def stop_rollout(name: str, *, reason: str = "By hand", root: Root = None) -> Ro
 
 def _write(folder: Folder, plan: Rollout, to: str, reason: str) -> Rollout:
     refuse_secrets({"reason": reason})
-    move = {"at": now(), "by": folder.user(), "to": to, "reason": reason}
+    move = {"at": now(), "by": user_name(folder.root), "to": to, "reason": reason}
     plan = replace(plan, stages=list(plan.stages), history=[*plan.history, move])
     write_text(folder.path / "rollout.yaml", dump_yaml({"format": FORMAT, **asdict(plan)}))
     routes.clear()

@@ -5,8 +5,8 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from promptlab.errors import PromptlabError
-from promptlab.releases.records import Kinds, checked
-from promptlab.values.gate import check_number, read_section
+from promptlab.validation import Kinds, check_number, checked
+from promptlab.values.gate import read_section
 
 REHEARSALS = ("shadow", "internal")
 _RULE = re.compile(r"(over|up|down) +(\d*\.?\d+) *(%|points?|pp)?")

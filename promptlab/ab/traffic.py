@@ -12,8 +12,7 @@ from scipy import special
 from promptlab.ab.logs import ARMS, Metric, among, column, selected, times, users
 from promptlab.ab.rules import REHEARSALS
 from promptlab.errors import PromptlabError, listed, unknown
-from promptlab.files.columns import labels, need
-from promptlab.files.text import fold
+from promptlab.files.columns import fold, labels, need
 from promptlab.stats.online import Design, Estimate, split_p
 
 Split = Mapping[Any, Any] | Sequence[float] | float | None

@@ -13,7 +13,7 @@ from promptlab.errors import PromptlabError
 from promptlab.files.columns import find
 from promptlab.stats.online import Estimate, rates
 from promptlab.stats.paired import holm
-from promptlab.values.gate import check_number
+from promptlab.validation import check_number
 
 PLANNED = 10_000
 FEWEST_USERS = 10

@@ -14,7 +14,7 @@ from promptlab.analysis.sheet import Sheet
 from promptlab.display import Block, Heading, Shown, Table, counted, number
 from promptlab.errors import PromptlabError, listed, unknown
 from promptlab.stats.paired import NOISE, holm, mcnemar, plain_t
-from promptlab.values.gate import check_number
+from promptlab.validation import check_number
 
 if TYPE_CHECKING:
     from promptlab.display.plots import Plot

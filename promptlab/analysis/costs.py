@@ -11,7 +11,7 @@ from promptlab.analysis.sheet import Sheet
 from promptlab.display import Block, Heading, Shown, Table, dollars
 from promptlab.errors import PromptlabError, listed
 from promptlab.stats.paired import Array
-from promptlab.values.gate import check_number
+from promptlab.validation import check_number
 
 if TYPE_CHECKING:
     from promptlab.display.plots import Plot

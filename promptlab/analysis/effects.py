@@ -14,12 +14,11 @@ from promptlab.analysis.scores import Scores
 from promptlab.analysis.sheet import Sheet
 from promptlab.display import Block, Heading, Shown, Table, counted
 from promptlab.errors import PromptlabError, listed, unknown
-from promptlab.files.columns import need
-from promptlab.files.text import fold
+from promptlab.files.columns import fold, need
 from promptlab.results.results import COLUMNS
 from promptlab.stats.factorial import MAX_TERMS, Term, contrasts
 from promptlab.stats.paired import Array, holm, padded_t, score_span
-from promptlab.values.gate import check_number
+from promptlab.validation import check_number
 
 if TYPE_CHECKING:
     from promptlab.display.plots import Plot

@@ -13,7 +13,7 @@ from promptlab.analysis.sheet import Sheet
 from promptlab.display import Block, Shown, Table, counted, dollars, number
 from promptlab.errors import PromptlabError
 from promptlab.stats.power import DISCORDANCE, Noise
-from promptlab.values.gate import check_number
+from promptlab.validation import check_number
 
 if TYPE_CHECKING:
     from promptlab.display.plots import Plot

@@ -8,8 +8,7 @@ import numpy as np
 from promptlab.analysis.sheet import USAGE, Sheet
 from promptlab.display import counted
 from promptlab.errors import PromptlabError, listed
-from promptlab.files.columns import lower_is_better
-from promptlab.files.text import fold
+from promptlab.files.columns import fold, lower_is_better
 from promptlab.stats.paired import Array, Estimate, padded_t, score_span
 from promptlab.stats.power import Noise
 from promptlab.stats.sequential import level

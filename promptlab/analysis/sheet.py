@@ -13,8 +13,7 @@ import pandas as pd
 from promptlab.analysis.layouts import IDS, melted, stacked, without_totals
 from promptlab.display import counted
 from promptlab.errors import PromptlabError, listed, unknown
-from promptlab.files.columns import find, labels, need, numbers
-from promptlab.files.text import fold
+from promptlab.files.columns import find, fold, labels, need, numbers
 from promptlab.results.results import COLUMNS, Results
 from promptlab.stats.paired import Array
 from promptlab.values.reply import NOT_RUN, REFUSED, TRUNCATED

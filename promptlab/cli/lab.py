@@ -10,7 +10,8 @@ from typing import Annotated
 
 from typer import Argument, Option
 
-from promptlab.errors import PromptlabError, install_command
+from promptlab.errors import PromptlabError
+from promptlab.extras import install_command
 
 _QUIET = {
     "MLFLOW_DISABLE_TELEMETRY": "true",

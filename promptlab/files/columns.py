@@ -1,12 +1,12 @@
 """Finding a table's columns by name, and reading their cells as numbers, labels or dates."""
 
 import re
+import unicodedata
 from collections.abc import Iterable
 from contextlib import suppress
 from typing import TYPE_CHECKING, Any
 
 from promptlab.errors import PromptlabError, unknown
-from promptlab.files.text import fold
 
 if TYPE_CHECKING:
     import pandas as pd
@@ -281,3 +281,9 @@ def _decimal_mark(text: "pd.Series[str]", separator: str | None) -> tuple[str, "
         return ".", either & False
     counts = separator != "," and bool(sure.str.fullmatch(r"[1-9]\d\d").any())  # 974, then 1.157
     return ".", either & (text.str.contains(",") | (separator == ";") | counts)
+
+
+def fold(name: object) -> str:
+    """A column name without the differences that people do not mean: `Case ID` is `case_id`."""
+    text = unicodedata.normalize("NFKC", str(name)).lower()
+    return "_".join(text.replace("-", " ").replace("(", " ").replace(")", " ").split())

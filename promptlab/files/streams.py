@@ -19,8 +19,9 @@ import pyarrow as pa
 from pyarrow import csv, json, parquet
 
 from promptlab.errors import PromptlabError
+from promptlab.files.columns import fold
 from promptlab.files.tables import check_size, column_names, kind_of, layout, read_table
-from promptlab.files.text import explained, fold, read_text
+from promptlab.files.text import explained, read_text
 
 MAX_LINE, MAX_ROWS = 2**24, 50_000_000
 _BLOCK = 2**24

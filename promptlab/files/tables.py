@@ -13,8 +13,9 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from promptlab.errors import PromptlabError, listed, unknown
+from promptlab.files.columns import fold
 from promptlab.files.documents import check_depth, parse_json, read_json, read_yaml
-from promptlab.files.text import MAX_BYTES, explained, fold, read_text
+from promptlab.files.text import MAX_BYTES, explained, read_text
 
 if TYPE_CHECKING:
     import pandas as pd

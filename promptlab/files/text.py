@@ -1,15 +1,11 @@
-"""Reading and writing whole files, and naming content by its hash."""
+"""Reading and writing whole files."""
 
 import gzip
-import hashlib
-import json
 import os
-import unicodedata
 import zlib
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
-from typing import Any
 
 from promptlab.errors import PromptlabError
 
@@ -61,17 +57,3 @@ def explained(action: str) -> Iterator[None]:
     except (OSError, EOFError, zlib.error) as error:
         cause = getattr(error, "strerror", None) or error
         raise PromptlabError(f"Cannot {action}: {cause}.") from error
-
-
-_canonical = json.JSONEncoder(sort_keys=True, separators=(",", ":"), default=str).encode
-
-
-def digest(content: Any) -> str:
-    """SHA-256 of JSON content, whatever the order of its keys. Stored files depend on this."""
-    return hashlib.sha256(_canonical(content).encode()).hexdigest()
-
-
-def fold(name: object) -> str:
-    """A column name without the differences that people do not mean: `Case ID` is `case_id`."""
-    text = unicodedata.normalize("NFKC", str(name)).lower()
-    return "_".join(text.replace("-", " ").replace("(", " ").replace(")", " ").split())

@@ -1,6 +1,5 @@
 """A random sample of answers for people to label, and the labels that it has so far."""
 
-import getpass
 import os
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import asdict, dataclass, replace
@@ -12,16 +11,17 @@ from typing import Any
 
 import pandas as pd
 
+from promptlab.content import as_text, digest
 from promptlab.display import Block, Heading, Shown, Table
 from promptlab.errors import PromptlabError, unknown
 from promptlab.files.documents import dump_yaml
-from promptlab.files.text import digest, write_text
+from promptlab.files.text import write_text
 from promptlab.labels.store import FORMAT, Label, read_labels, save_labels
 from promptlab.results.results import Results
 from promptlab.scorers.judges import Judge
 from promptlab.scorers.judges_rubric import BETTER, Criteria, Rubric, rubric, shown_inputs
-from promptlab.store.root import find_root, git
-from promptlab.values.template import as_text
+from promptlab.store.root import find_root, user_name
+from promptlab.validation import check_number
 
 TAGS = ("wrong", "incomplete", "made up", "format", "unsafe")
 _LIKERT = {1: "useless", 2: "poor", 3: "fair", 4: "good", 5: "excellent"}
@@ -219,8 +219,7 @@ def label(
     """
     if not isinstance(results, Results):
         raise PromptlabError("label needs Results. Make them from a table with score(table, ...).")
-    if not isinstance(n, int) or n < 1:
-        raise PromptlabError(f"n={n!r} should be a whole number of cases, 1 or more.")
+    check_number("n", n, 1, whole=True)
     if isinstance(ask, Judge):
         asked, inputs = ask.rubric, ask.inputs if inputs is None else inputs
     elif not isinstance(ask, str) or (asked := _KINDS.get(ask)) is None:  # type: ignore[assignment]
@@ -239,7 +238,7 @@ def label(
         rubric=asked,
         variants=tuple(dict.fromkeys([results.baseline, *chosen])),
         n=n,
-        rater=_rater(rater or git(root, "config", "user.name") or getpass.getuser()),
+        rater=_rater(rater or user_name(root)),
         tags=() if asked.scale is None else (tags,) if isinstance(tags, str) else tuple(tags),
         inputs=inputs,
         folder=root / "labels" / f"{kind}-{digest(asdict(asked))[:8]}",

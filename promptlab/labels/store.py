@@ -3,17 +3,18 @@
 import json
 import re
 from collections.abc import Mapping
-from datetime import UTC, datetime
 from pathlib import Path
 from typing import Any
 
 from filelock import FileLock
 from pydantic import BaseModel, FiniteFloat, ValidationError
 
+from promptlab.content import now
 from promptlab.errors import PromptlabError
 from promptlab.files.tables import read_records
 from promptlab.files.text import explained, write_text
 from promptlab.store.root import state_dir
+from promptlab.validation import check_format
 
 FORMAT = 1
 MAX_LABELS = 20_000  # in one rater's file, which is rewritten at each click
@@ -43,12 +44,12 @@ def read_labels(folder: Path) -> dict[str, dict[str, Label]]:
 def save_labels(folder: Path, rater: str, changes: Mapping[str, Mapping[str, Any]]) -> None:
     """Merge changed fields, by item, into what a rater has saved from any kernel."""
     path = folder / (re.sub(r"\W+", "-", rater.casefold())[:60] + ".jsonl")
-    now = datetime.now(UTC).isoformat(timespec="seconds")
+
     with explained(f"write {path}"), FileLock(state_dir(folder.parents[1]) / "labels.lock"):
         labels = {(old.rater, old.item): old for old in (_read(path) if path.exists() else [])}
         for item, change in changes.items():
             old = labels.get((rater, item), Label(item=item, rater=rater))
-            merged = {"scores": old.scores | change.get("scores", {}), "at": now}
+            merged = {"scores": old.scores | change.get("scores", {}), "at": now()}
             labels[rater, item] = Label(**old.model_dump() | dict(change) | merged)
         if len(labels) > MAX_LABELS:
             raise PromptlabError(
@@ -61,8 +62,7 @@ def save_labels(folder: Path, rater: str, changes: Mapping[str, Mapping[str, Any
 def _read(path: Path) -> list[Label]:
     labels = []
     for number, row in enumerate(read_records(path), 1):
-        if isinstance(row.get("format"), int) and row["format"] > FORMAT:
-            raise PromptlabError(f"{path} was written by a newer promptlab. Upgrade this one.")
+        check_format(row, FORMAT, path)
         try:
             labels.append(Label(**row))
         except ValidationError as error:

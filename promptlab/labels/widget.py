@@ -4,7 +4,8 @@ from pathlib import Path
 from typing import Any
 
 from promptlab.display import inert
-from promptlab.errors import PromptlabError, require
+from promptlab.errors import PromptlabError
+from promptlab.extras import require
 from promptlab.labels.sample import Labels
 from promptlab.labels.store import Label, read_labels
 

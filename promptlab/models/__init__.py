@@ -4,6 +4,7 @@ import asyncio
 from collections.abc import Mapping
 from typing import Any
 
+from promptlab.content import plain
 from promptlab.errors import PromptlabError
 from promptlab.models.base import Call, Model, Request
 from promptlab.models.budget import Budget
@@ -15,7 +16,7 @@ from promptlab.models.hosted import Hosted
 from promptlab.values.functions import resolve
 from promptlab.values.messages import Messages
 from promptlab.values.reply import Reply
-from promptlab.values.variant import Variant, plain
+from promptlab.values.variant import Variant
 
 
 def model_for(variant: Variant) -> Model:

@@ -2,7 +2,6 @@
 
 from collections.abc import Collection
 from dataclasses import dataclass
-from datetime import UTC, datetime
 from typing import Any, ClassVar
 
 from promptlab.errors import unknown
@@ -68,13 +67,3 @@ class PassingError(Exception):
     ) -> None:
         super().__init__(cause)
         self.busy, self.wait, self.billable = busy, wait, billable
-
-
-def now() -> str:
-    """The time of a reply."""
-    return datetime.now(UTC).isoformat(timespec="seconds")
-
-
-def storable(text: str) -> str:
-    """Text without the unpaired surrogates that no file or table can hold."""
-    return text if text.isascii() else text.encode(errors="replace").decode()

@@ -4,8 +4,9 @@ import json
 from contextlib import suppress
 from typing import Any
 
-from promptlab.errors import require
-from promptlab.models.base import Request, now, storable
+from promptlab.content import encodable, now
+from promptlab.extras import require
+from promptlab.models.base import Request
 from promptlab.models.hosted import DEFAULT_MAX_TOKENS, Hosted
 from promptlab.values.messages import Messages
 from promptlab.values.reply import REFUSED, TRUNCATED, Reply
@@ -63,7 +64,7 @@ class Chat(Hosted):
         choice, usage = body["choices"][0], body.get("usage") or {}
         message, stop = choice["message"], choice.get("finish_reason")
         return Reply(
-            storable(message.get("content") or message.get("refusal") or ""),
+            encodable(message.get("content") or message.get("refusal") or ""),
             stop_reason=REFUSED if message.get("refusal") else _STOPS.get(stop, stop),
             latency_ms=latency_ms,
             input_tokens=usage.get("prompt_tokens"),

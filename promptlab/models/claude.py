@@ -4,8 +4,9 @@ import re
 from collections.abc import Mapping
 from typing import Any
 
+from promptlab.content import encodable, now
 from promptlab.errors import PromptlabError, unknown
-from promptlab.models.base import Request, now, storable
+from promptlab.models.base import Request
 from promptlab.models.hosted import DEFAULT_MAX_TOKENS, Hosted
 from promptlab.values.messages import Messages
 from promptlab.values.reply import TRUNCATED, Reply
@@ -92,7 +93,7 @@ class Claude(Hosted):
             {"name": b["name"], "input": b["input"]} for b in blocks if b["type"] == "tool_use"
         ]
         return Reply(
-            storable("".join(block["text"] for block in blocks if block["type"] == "text")),
+            encodable("".join(block["text"] for block in blocks if block["type"] == "text")),
             stop_reason=TRUNCATED if stop == "model_context_window_exceeded" else stop,
             latency_ms=latency_ms,
             input_tokens=usage["input_tokens"] + read + written,

@@ -7,8 +7,9 @@ from collections.abc import Callable
 from functools import cached_property
 from typing import Any
 
+from promptlab.content import encodable, now
 from promptlab.errors import PromptlabError, listed
-from promptlab.models.base import Model, Request, now, storable
+from promptlab.models.base import Model, Request
 from promptlab.values.functions import fingerprint, identify, is_unversioned
 from promptlab.values.messages import Messages
 from promptlab.values.reply import Reply
@@ -61,11 +62,11 @@ class Function(Model):
                 started = time.perf_counter()
                 output, seconds = await output, seconds + time.perf_counter() - started
         except Exception as error:
-            return Reply(error=storable(f"{type(error).__name__}: {error}")[:500])
+            return Reply(error=encodable(f"{type(error).__name__}: {error}")[:500])
         if not isinstance(output, str):
             return Reply(error=f"The function returned {type(output).__name__}, not text.")
         return Reply(
-            storable(output),
+            encodable(output),
             None,
             "end_turn",
             seconds * 1000,

@@ -13,6 +13,8 @@ from urllib.parse import urlsplit
 from promptlab.errors import PromptlabError
 from promptlab.models.base import Model, PassingError, Request
 from promptlab.models.prices import Rates, listed_rates
+from promptlab.privacy.secrets import paired_keys
+from promptlab.validation import check_number
 from promptlab.values.reply import Reply
 from promptlab.values.variant import Variant
 
@@ -63,9 +65,7 @@ class Hosted(Model):
 
     def check(self, variant: Variant) -> None:
         super().check(variant)
-        most = variant.parameters.get("max_tokens", 1)
-        if not isinstance(most, int) or most < 1:
-            raise PromptlabError(f"max_tokens={most!r} should be a whole number above 0.")
+        check_number("max_tokens", variant.parameters.get("max_tokens", 1), 1, whole=True)
         for tool in variant.tools or ():
             if not isinstance(tool, Mapping) or not {"name", "input_schema"} <= tool.keys():
                 raise PromptlabError(f"The tool {tool!r:.80} needs a name and an input_schema.")
@@ -191,10 +191,8 @@ class Hosted(Model):
 
     @cached_property
     def _key(self) -> str:
-        pairs = (pair.partition("=") for pair in os.environ.get("PROMPTLAB_KEYS", "").split())
-        paired = {url.rstrip("/"): key for url, _, key in pairs}.get(self.url)
         own = self._setting("API_KEY") or self._setting("AUTH_TOKEN")
-        return paired or (own if self.at_home else "")
+        return paired_keys().get(self.url) or (own if self.at_home else "")
 
 
 @cache

@@ -3,25 +3,28 @@
 import math
 from collections.abc import Collection, Iterator, Sequence
 from functools import cached_property
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING
 
-from promptlab.errors import PromptlabError, require
+from promptlab.content import plain
+from promptlab.errors import PromptlabError
+from promptlab.extras import require
 from promptlab.models.base import Model, Request
 from promptlab.store.weights import Weights, find_weights
+from promptlab.validation import check_number
 from promptlab.values.messages import Messages
 from promptlab.values.reply import Reply
-from promptlab.values.variant import Variant, plain
+from promptlab.values.variant import Variant
 
 if TYPE_CHECKING:
     from promptlab.models.local_engine import Engine
 
 MAX_TOKENS = 512
-_NUMBERS: dict[str, tuple[Any, float, float]] = {
-    "max_tokens": (int, 1, math.inf),
-    "temperature": (int | float, 0, 100),
-    "top_p": (int | float, 0, 1),
-    "top_k": (int, 1, math.inf),
-    "seed": (int, -math.inf, math.inf),
+_NUMBERS = {  # the least, the most, and whether it is whole
+    "max_tokens": (1, math.inf, True),
+    "temperature": (0, 100, False),
+    "top_p": (0, 1, False),
+    "top_k": (1, math.inf, True),
+    "seed": (-math.inf, math.inf, True),
 }
 
 
@@ -49,15 +52,12 @@ class LocalModel(Model):
                     'with vLLM or llama.cpp and name it "openai:ID".'
                 )
         for name, value in variant.parameters.items():
+            place = f"{name} of model {self.name}"
             if name in _NUMBERS:
-                kind, low, high = _NUMBERS[name]
-                wanted = f"a {'whole ' * (kind is int)}number from {low} to {high}"
-                valid = isinstance(value, kind) and low <= value <= high
-            else:
-                wanted = "a list of texts, none empty"
-                valid = isinstance(value, list) and all(v and isinstance(v, str) for v in value)
-            if not valid or isinstance(value, bool):
-                raise PromptlabError(f"{name}={value!r} for model {self.name} should be {wanted}.")
+                least, most, whole = _NUMBERS[name]
+                check_number(place, value, least, most, whole=whole)
+            elif not (isinstance(value, list) and all(v and isinstance(v, str) for v in value)):
+                raise PromptlabError(f"{place} is {value!r}. Make it a list of texts, none empty.")
 
     def request(self, variant: Variant, messages: Messages) -> Request:
         return {"messages": messages, "max_tokens": MAX_TOKENS, **plain(variant.parameters)}

@@ -12,8 +12,8 @@ import torch
 import transformers
 from jinja2 import TemplateError
 
+from promptlab.content import digest, encodable
 from promptlab.errors import PromptlabError
-from promptlab.files.text import digest
 from promptlab.models.base import Request
 from promptlab.models.local_batches import Padded, Row, Tree
 from promptlab.store.weights import Weights, quickened
@@ -95,9 +95,7 @@ class Engine:
         if len(text) > self.window * _WIDEST_TOKEN:
             return None
         with self.lock:
-            tokens = self.tokenizer(
-                text.encode(errors="replace").decode(), add_special_tokens=not chat, verbose=False
-            )
+            tokens = self.tokenizer(encodable(text), add_special_tokens=not chat, verbose=False)
         prompt = list(tokens.input_ids) or [self.tokenizer.bos_token_id or min(self.ends)]
         return prompt if len(prompt) <= self.window - (not self.seq2seq) else None
 

@@ -4,7 +4,7 @@ from collections.abc import Mapping
 from functools import lru_cache
 from typing import NamedTuple
 
-from promptlab.errors import PromptlabError, unknown
+from promptlab.validation import check_number, checked
 from promptlab.values.reply import Reply
 
 BATCH_DISCOUNT = 0.5
@@ -34,15 +34,10 @@ class Rates(NamedTuple):
 
 def stated_rates(model: str, price: Mapping[str, float]) -> Rates:
     """Rates that a user gave. Cached tokens cost as much as other input unless stated."""
-    for name in price.keys() - set(Rates._fields):
-        raise unknown("price", name, Rates._fields, f"the prices of {model}")
-    if not {"input", "output"} <= price.keys() or not all(
-        isinstance(rate, int | float) and rate >= 0 for rate in price.values()
-    ):
-        raise PromptlabError(
-            f'The price of {model} should be like {{"input": 2, "output": 8}}, '
-            "in dollars for a million tokens."
-        )
+    place = f"the price of {model}"
+    price = checked(price, dict.fromkeys(Rates._fields, object), place, "input", "output")
+    for name, dollars in price.items():
+        check_number(f"{name} in {place}", dollars, 0)
     return Rates(**{"cache_read": price["input"], "cache_write": price["input"], **price})
 
 

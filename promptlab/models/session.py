@@ -6,9 +6,10 @@ from collections.abc import Callable, Iterable, Mapping, Sequence
 from hashlib import sha256
 from typing import Any
 
+from promptlab.content import now
 from promptlab.errors import PromptlabError
 from promptlab.models import model_for
-from promptlab.models.base import Call, Model, now
+from promptlab.models.base import Call, Model
 from promptlab.models.blocking import wait_for
 from promptlab.models.budget import Budget
 from promptlab.models.claude import Claude
@@ -16,8 +17,8 @@ from promptlab.models.dispatch import Dispatch, Limits
 from promptlab.models.function import Function
 from promptlab.models.hosted import Hosted
 from promptlab.models.prices import stated_rates
+from promptlab.privacy.secrets import known_secrets, without
 from promptlab.store.cache import Cache
-from promptlab.store.secrets import known_secrets, without
 from promptlab.values.messages import Messages
 from promptlab.values.reply import Reply
 from promptlab.values.variant import Variant

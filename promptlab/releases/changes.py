@@ -7,8 +7,8 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 from tempfile import TemporaryDirectory
 
+from promptlab.content import digest
 from promptlab.errors import PromptlabError
-from promptlab.files.text import digest
 from promptlab.releases.folder import Folder
 from promptlab.releases.load import Release, build
 from promptlab.releases.package import SOURCE, read_package

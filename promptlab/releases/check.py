@@ -4,6 +4,7 @@ from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
 
+from promptlab.content import plain
 from promptlab.errors import PromptlabError, listed, unknown
 from promptlab.releases.changes import Changes, releases, rules_hash
 from promptlab.releases.conditions import read_conditions
@@ -16,7 +17,6 @@ from promptlab.releases.plan import TIERS, Plan
 from promptlab.releases.records import VERSION
 from promptlab.releases.report import CRASH, INVALID, PASS, WARNING, Finding, Report
 from promptlab.store.root import find_root
-from promptlab.values.variant import plain
 
 
 def check(

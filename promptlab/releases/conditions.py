@@ -7,7 +7,8 @@ from typing import Any
 from promptlab.errors import unknown
 from promptlab.releases.folder import Folder
 from promptlab.releases.load import Release, measured
-from promptlab.releases.records import STAGES, Kinds, Record, checked, storable
+from promptlab.releases.records import STAGES, Record, storable
+from promptlab.validation import Kinds, checked
 from promptlab.values.gate import read_gate, read_section
 from promptlab.values.variant import Variant
 

@@ -5,6 +5,7 @@ from dataclasses import dataclass
 from functools import cached_property
 from typing import TYPE_CHECKING, Any
 
+from promptlab.content import plain
 from promptlab.display import Block, Heading, Shown, Table, Verbatim
 from promptlab.errors import PromptlabError
 from promptlab.files.documents import dump_yaml
@@ -12,7 +13,7 @@ from promptlab.releases.contract import breaks
 from promptlab.releases.folder import Root
 from promptlab.releases.load import Release, load
 from promptlab.values.grid import Variants
-from promptlab.values.variant import Variant, plain
+from promptlab.values.variant import Variant
 
 if TYPE_CHECKING:
     import pandas as pd

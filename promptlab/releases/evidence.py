@@ -84,13 +84,12 @@ def summarise(verdict: "Verdict", folder: Folder) -> tuple[Record, Record]:
 
 def predates_rollback(verdict: "Verdict", history: Sequence[Record]) -> bool:
     """Whether any of the challenger's replies is older than the rollback that removed it."""
-    removed = [str(move.get("at"))[:19] for move in history if is_removal(move)]
+    removed = [str(move.get("at")) for move in history if is_removal(move)]
     if not removed or verdict.results is None:
         return False
     rows = verdict.results.rows
-    rows = rows[rows["variant"] == verdict.challenger].dropna(subset="served_at")
-    second = rows["served_at"].astype(str).str[:19]  # a reply's time is known no more finely
-    return bool(((second < removed[-1]) | ((second == removed[-1]) & rows["cached"])).any())
+    served = rows.loc[rows["variant"] == verdict.challenger, "served_at"].dropna()
+    return bool((served <= removed[-1]).any())
 
 
 def _searched_other(variant: Variant) -> bool:

@@ -6,9 +6,11 @@ from dataclasses import replace
 from datetime import date
 from typing import TYPE_CHECKING, Any
 
+from promptlab.content import now, plain
 from promptlab.errors import PromptlabError
 from promptlab.files.documents import MAX_YAML_BYTES, dump_yaml, parse_yaml
 from promptlab.files.text import read_text, write_text
+from promptlab.privacy.secrets import placed_texts, refuse_secrets
 from promptlab.releases.conditions import MEASURE_AGAIN, by_own_gate
 from promptlab.releases.contract import next_version
 from promptlab.releases.evidence import challenger, predates_rollback, summarise, under_own_gate
@@ -16,11 +18,12 @@ from promptlab.releases.folder import Folder, Root
 from promptlab.releases.load import Release, build, measured
 from promptlab.releases.mirror import follow
 from promptlab.releases.package import read_package
-from promptlab.releases.records import FORMAT, KEYS, Record, amend, checked, now
-from promptlab.releases.secrets import refuse_secrets, texts
+from promptlab.releases.records import FORMAT, KEYS, Record, amend
 from promptlab.releases.stages import append_evidence
+from promptlab.store.root import user_name
+from promptlab.validation import checked
 from promptlab.values.functions import is_unversioned
-from promptlab.values.variant import Variant, plain
+from promptlab.values.variant import Variant
 
 if TYPE_CHECKING:
     from promptlab.analysis.decide import Verdict
@@ -66,7 +69,7 @@ def export(
         entry, metrics = summarise(verdict, folder)
     refuse_secrets(keys | {"evidence": entry})
     passed = entry.get("outcome") == "promote" and by_own_gate(folder, entry)
-    author = folder.user()
+    author = user_name(folder.root)
     with folder.locked():
         if release := _with_hash(folder, variant.hash):
             notes.insert(0, f"This content is in {release.path} already.")
@@ -121,7 +124,9 @@ def _package(folder: Folder, variant: Variant) -> Record:
 
 def _content(variant: Variant) -> Record:
     content: Record = plain(variant.content)
-    for place, text in texts({key: content.get(key) for key in ("model", "retriever", "examples")}):
+    for place, text in placed_texts(
+        {key: content.get(key) for key in ("model", "retriever", "examples")}
+    ):
         if place in ("model", "retriever.function", "examples.function") and is_unversioned(text):
             raise PromptlabError(
                 f"The function {text.split(':')[-1].partition('#')[0]} has no version, so a "

@@ -11,7 +11,7 @@ from pathlib import Path
 from promptlab.errors import PromptlabError, unknown
 from promptlab.files.text import explained
 from promptlab.releases.records import STAGES, VERSION, Record, numbers, read_record
-from promptlab.store.root import find_root, git, state_dir
+from promptlab.store.root import find_root, state_dir
 
 Root = str | os.PathLike[str] | None
 
@@ -101,14 +101,6 @@ class Folder:
 
         with explained(f"change {self.path}"), FileLock(state_dir(self.root) / "releases.lock", 60):
             yield
-
-    def user(self) -> str:
-        """Who is making a change."""
-        from getpass import getuser
-
-        with suppress(OSError, KeyError):
-            return git(self.root, "config", "user.name") or getuser()
-        return "unknown"
 
 
 @lru_cache(maxsize=256)

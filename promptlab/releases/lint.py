@@ -5,18 +5,18 @@ from collections.abc import Iterator, Mapping, Sequence
 from datetime import date
 from typing import Any
 
+from promptlab.content import plain
 from promptlab.errors import PromptlabError, listed
 from promptlab.models import model_for
+from promptlab.privacy.personal import find_personal
+from promptlab.privacy.secrets import find_secret, placed_texts
 from promptlab.releases.conditions import corpus_changed, read_conditions
 from promptlab.releases.load import Release
 from promptlab.releases.plan import Plan
 from promptlab.releases.report import INVALID, WARNING, Finding
-from promptlab.releases.secrets import find_secret, texts
-from promptlab.scorers.personal import find_personal
 from promptlab.store.root import git
 from promptlab.values.cases import Cases
 from promptlab.values.schema import violation_finder
-from promptlab.values.variant import plain
 
 LIVE = ("staging", "production")
 _CODE = r"`(\w+)(?:\(\))?`|\b([A-Za-z]\w*_\w+)"
@@ -59,7 +59,9 @@ def lint_data(subject: str, rows: Mapping[str, Any], plan: Plan) -> Iterator[Fin
     allowed = set(map(str, plan.settings.get("not_personal", ())))
     found = dict.fromkeys(
         f"{place} ({kind})"
-        for place, text in texts({key: rows[key] for key in ("examples", "cases") if key in rows})
+        for place, text in placed_texts(
+            {key: rows[key] for key in ("examples", "cases") if key in rows}
+        )
         for kind, match in find_personal(text)
         if kind != "api_key" and match not in allowed
     )

@@ -8,7 +8,8 @@ from promptlab.errors import PromptlabError
 from promptlab.files.documents import read_json, read_yaml
 from promptlab.files.text import read_text
 from promptlab.releases.folder import Folder
-from promptlab.releases.records import CONTENT, Kinds, Record, checked, read_document
+from promptlab.releases.records import CONTENT, Record, read_document
+from promptlab.validation import Kinds, checked
 
 SOURCE = "source"
 

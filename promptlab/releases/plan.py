@@ -7,15 +7,16 @@ from importlib import import_module
 from pathlib import Path
 from typing import Any
 
+from promptlab.content import digest
 from promptlab.errors import PromptlabError, unknown
 from promptlab.files.tables import DOCUMENTS, SHEETS
-from promptlab.files.text import digest
 from promptlab.releases.folder import Folder
 from promptlab.releases.load import Release
 from promptlab.releases.package import eval_files
-from promptlab.releases.records import Kinds, Record, checked, numbers
+from promptlab.releases.records import Record, numbers
+from promptlab.validation import Kinds, check_number, checked
 from promptlab.values.cases import Case, Cases, read_cases
-from promptlab.values.gate import check_number, read_section
+from promptlab.values.gate import read_section
 from promptlab.values.variant import Variant
 
 TIERS = ("smoke", "regression", "full")

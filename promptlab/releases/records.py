@@ -2,20 +2,18 @@
 
 import json
 import re
-from collections.abc import Mapping
 from contextlib import suppress
 from dataclasses import fields
-from datetime import UTC, datetime
 from pathlib import Path
 from typing import Any
 
 from promptlab.errors import PromptlabError, unknown
 from promptlab.files.documents import MAX_YAML_BYTES, dump_yaml, parse_yaml, read_yaml
 from promptlab.files.text import read_text, write_text
+from promptlab.validation import Kinds, check_format, checked
 from promptlab.values.variant import Variant
 
 Record = dict[str, Any]
-Kinds = Mapping[str, type | tuple[type, ...]]
 
 FORMAT = 1
 STAGES = ("draft", "review", "staging", "production", "archived")
@@ -38,29 +36,6 @@ KEYS: Kinds = {
     "reason": str, "expected_effect": str, "risk": str, "rollback_to": str, "created_at": str,
     "author": str, **CONTENT, "metrics": dict, "evidence": list, "history": list,
 }  # fmt: skip
-_WORDS = {
-    str: "text (put it in quotes)", dict: "a mapping", list: "a list", int: "a whole number",
-    float: "a number", bool: "true or false",
-}  # fmt: skip
-
-
-def checked(data: Any, kinds: Kinds, place: object, *required: str) -> Record:
-    """A mapping less its blanks, once it has only known keys, each of its kind.
-
-    Pydantic would do this, but takes longer to import than all else that `load` needs.
-    """
-    if not isinstance(data, dict):
-        raise PromptlabError(f"{place} should hold keys and values, not {data!r:.60}.")
-    for key, value in data.items():
-        if key not in kinds:
-            raise unknown("key", key, kinds, str(place))
-        if value is not None and not isinstance(value, kind := kinds[key]):
-            wanted = _WORDS[kind[0] if isinstance(kind, tuple) else kind]
-            raise PromptlabError(f"In {place}, {key} is {value!r:.60}. It should be {wanted}.")
-    for key in required:
-        if data.get(key) is None:
-            raise PromptlabError(f"{place} has no {key}. Add it.")
-    return {key: value for key, value in data.items() if value is not None}
 
 
 def read_document(path: Path, *versions: str) -> Any:
@@ -68,8 +43,7 @@ def read_document(path: Path, *versions: str) -> Any:
     data = read_yaml(path)
     if not isinstance(data, dict):
         return data
-    if isinstance(data.get("format"), int) and data["format"] > FORMAT:
-        raise PromptlabError(f"{path} was written by a newer promptlab. Upgrade this one.")
+    check_format(data, FORMAT, path)
     for key in versions:
         if data.get(key) is not None and not VERSION.fullmatch(str(data[key])):
             raise PromptlabError(
@@ -118,11 +92,6 @@ def is_removal(move: Record) -> bool:
 def numbers(version: str) -> tuple[int, ...]:
     """A version as numbers, so that 1.10.0 outranks 1.9.0."""
     return tuple(map(int, version.split(".")))
-
-
-def now() -> str:
-    """The time for a record, in UTC."""
-    return datetime.now(UTC).isoformat(timespec="milliseconds").replace("+00:00", "Z")
 
 
 def storable(data: Any) -> Any:

@@ -9,16 +9,18 @@ from contextlib import suppress
 from dataclasses import dataclass, replace
 from typing import TYPE_CHECKING, Any
 
+from promptlab.content import now
 from promptlab.display import Shown
 from promptlab.errors import PromptlabError, unknown
+from promptlab.privacy.secrets import refuse_secrets
 from promptlab.releases.conditions import unmet
 from promptlab.releases.contract import breaks
 from promptlab.releases.folder import Folder, Root
 from promptlab.releases.load import Release, build, load
 from promptlab.releases.mirror import follow
 from promptlab.releases.package import SOURCE
-from promptlab.releases.records import STAGES, Record, amend, is_removal, now, numbers, storable
-from promptlab.releases.secrets import refuse_secrets
+from promptlab.releases.records import STAGES, Record, amend, is_removal, numbers, storable
+from promptlab.store.root import user_name
 
 if TYPE_CHECKING:
     import pandas as pd
@@ -77,7 +79,7 @@ def promote(
     given = load(release, root=root) if isinstance(release, str) else release
     if not isinstance(given, Release) or given.status == SOURCE:
         raise PromptlabError("Only an exported release can be promoted. Export this first.")
-    folder, mover = given.folder, _Mover(given.folder, given.folder.user())
+    folder, mover = given.folder, _Mover(given.folder, user_name(given.folder.root))
     with folder.locked():
         record, current = folder.record(given.version), folder.production()
         incoming = build(folder, record)
@@ -134,7 +136,7 @@ def rollback(
         refuse_secrets({"reason": reason})
     # Read before the lock, so that two people who react at once go back one version, not two.
     leaving = folder.record(from_version) if from_version else folder.production()
-    mover = _Mover(folder, folder.user())
+    mover = _Mover(folder, user_name(folder.root))
     with folder.locked():
         current = folder.production()
         if current is None:

@@ -7,11 +7,11 @@ from typing import TYPE_CHECKING
 import numpy as np
 import pandas as pd
 
+from promptlab.content import as_text
 from promptlab.display import Block, Heading, Shown, Table
 from promptlab.errors import PromptlabError, listed, unknown
 from promptlab.files.columns import find
 from promptlab.scorers.structured import category
-from promptlab.values.template import as_text
 
 if TYPE_CHECKING:
     from promptlab.display.plots import Plot

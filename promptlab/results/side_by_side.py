@@ -4,10 +4,10 @@ from dataclasses import dataclass
 
 import pandas as pd
 
+from promptlab.content import as_text
 from promptlab.display import Block, Heading, Shown, Table
 from promptlab.results.leaderboard import counted_scores
 from promptlab.results.results import Results
-from promptlab.values.template import as_text
 
 
 @dataclass(frozen=True, repr=False)

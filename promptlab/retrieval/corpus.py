@@ -10,14 +10,14 @@ from functools import cached_property
 from pathlib import Path
 from typing import Any
 
+from promptlab.content import as_text, digest, encodable
 from promptlab.errors import PromptlabError, listed
 from promptlab.files.columns import find
 from promptlab.files.tables import read_records
-from promptlab.files.text import digest, explained, read_text
+from promptlab.files.text import explained, read_text
 from promptlab.store.root import find_root
 from promptlab.values.cases import Case, read_cases
 from promptlab.values.retriever import Passage
-from promptlab.values.template import as_text
 
 MAX_CORPUS_BYTES = 256 * 2**20
 SHORTEST, LONGEST = 80, 1000  # a default passage's size: in UTF-8 bytes, and in characters
@@ -213,6 +213,6 @@ def _hidden(path: Path) -> bool:
 
 def tidy(value: Any) -> str:
     """Text without the differences that editors and operating systems make."""
-    text = "" if value is None else as_text(value).encode(errors="replace").decode()
+    text = encodable(as_text(value))
     lines = text.replace("\r\n", "\n").replace("\r", "\n").replace("\xa0", " ").split("\n")
     return unicodedata.normalize("NFC", "\n".join(map(str.rstrip, lines))).strip()

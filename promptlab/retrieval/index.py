@@ -12,8 +12,10 @@ from numpy.typing import NDArray
 from Stemmer import Stemmer
 
 from promptlab.display.progress import progress
-from promptlab.errors import PromptlabError, require
-from promptlab.store.weights import Weights, quickened, remembered
+from promptlab.errors import PromptlabError
+from promptlab.extras import require
+from promptlab.store.memo import remembered
+from promptlab.store.weights import Weights, quickened
 from promptlab.values.retriever import Passage
 
 Scores = NDArray[np.float32]

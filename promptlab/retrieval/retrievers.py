@@ -4,20 +4,20 @@ import warnings
 from abc import abstractmethod
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import KW_ONLY, dataclass, fields, replace
-from numbers import Integral
 from pathlib import Path
 from threading import Lock
 from typing import TYPE_CHECKING, Any
 
+from promptlab.content import as_text
 from promptlab.display.progress import progress
 from promptlab.errors import PromptlabError, unknown
 from promptlab.retrieval.corpus import LONGEST, Corpus, passages, tidy
 from promptlab.retrieval.function import Function
 from promptlab.store.weights import Weights, find_weights
+from promptlab.validation import check_number
 from promptlab.values.cases import Case
 from promptlab.values.messages import same_text
 from promptlab.values.retriever import Passage, Retriever
-from promptlab.values.template import as_text
 
 if TYPE_CHECKING:
     from promptlab.retrieval.index import Index, Scores
@@ -236,10 +236,5 @@ def _asks(case: Case, query: str) -> bool:
 
 
 def _whole(name: str, value: Any, least: int, most: int) -> int:
-    if (
-        isinstance(value, bool)
-        or not isinstance(value, Integral)
-        or not least <= int(value) <= most
-    ):
-        raise PromptlabError(f"{name}={value!r} should be a whole number from {least} to {most:,}.")
+    check_number(name, value, least, most, whole=True)
     return int(value)

@@ -5,7 +5,6 @@ import math
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 from dataclasses import dataclass, fields
-from numbers import Integral, Real
 from typing import Any
 
 from promptlab.display import dollars
@@ -15,8 +14,16 @@ from promptlab.models.dispatch import Limits
 from promptlab.models.session import Session
 from promptlab.running.forecast import Estimate
 from promptlab.store.cache import open_cache
+from promptlab.validation import check_number
 
 ASK_ABOVE_USD = 10.0
+_NUMBERS = {  # the least, the most, and whether it is whole
+    "repeats": (1, math.inf, True),
+    "concurrency": (1, 1000, True),
+    "budget_usd": (0, math.inf, False),
+    "rate_share": (0.001, 1, False),
+    "timeout": (0.001, math.inf, False),
+}
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -40,17 +47,11 @@ class Options:
         names = [field.name for field in fields(cls)]
         for name in given.keys() - set(names):
             raise unknown("option", name, names)
-        for name, kind, least, most, wanted in (
-            ("repeats", Integral, 1, math.inf, "a whole number from 1"),
-            ("concurrency", Integral, 1, 1000, "a whole number from 1 to 1,000"),
-            ("budget_usd", Real, 0, math.inf, "dollars, 0 or more"),
-            ("rate_share", Real, 0.001, 1, "a share from 0.001 to 1"),
-            ("timeout", Real, 0.001, math.inf, "seconds"),
-        ):
-            value: Any = given.get(name)
-            if value is not None and not (isinstance(value, kind) and least <= given[name] <= most):
-                raise PromptlabError(f"{name}={value!r} should be {wanted}.")
-        return cls(**{name: value for name, value in given.items() if value is not None})
+        stated = {name: value for name, value in given.items() if value is not None}
+        for name, (least, most, whole) in _NUMBERS.items():
+            if name in stated and (name, stated[name]) != ("budget_usd", math.inf):
+                check_number(name, stated[name], least, most, whole=whole)
+        return cls(**stated)
 
     @contextmanager
     def session(self) -> Iterator[Session]:

@@ -11,18 +11,18 @@ import pandas as pd
 
 from promptlab.analysis.scores import Scores
 from promptlab.analysis.sheet import Sheet
+from promptlab.content import digest
 from promptlab.display import Block, Shown, Table, counted, inert, number
 from promptlab.display.progress import in_notebook
 from promptlab.errors import PromptlabError
-from promptlab.files.text import digest
 from promptlab.results.results import Results
 from promptlab.running.runner import Runner
 from promptlab.stats.power import DISCORDANCE, Noise
 from promptlab.stats.sequential import INFLATION, RACING, Plan, cap, spaced
 from promptlab.store import tries
 from promptlab.store.root import find_root
+from promptlab.validation import check_number
 from promptlab.values.cases import Case
-from promptlab.values.gate import check_number
 from promptlab.values.variant import Variant
 
 PILOT = 40  # cases that every variant answers before the plan is fixed

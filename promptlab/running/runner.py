@@ -9,11 +9,13 @@ from typing import Any, NamedTuple, Self
 
 import pandas as pd
 
+from promptlab.content import as_text
 from promptlab.display import dollars
 from promptlab.errors import PromptlabError, listed
 from promptlab.models.base import Call
 from promptlab.models.dispatch import OVER_BUDGET
 from promptlab.models.session import Session
+from promptlab.privacy.secrets import known_secrets, without
 from promptlab.results.results import COLUMNS, Results, typed
 from promptlab.running.forecast import ASSUMED_OUTPUT_TOKENS, Estimate, forecast
 from promptlab.running.judging import asker, judge_calls
@@ -23,12 +25,10 @@ from promptlab.running.scoring import Scoring
 from promptlab.scorers.base import Answer
 from promptlab.store import tries
 from promptlab.store.root import find_root
-from promptlab.store.secrets import known_secrets, without
 from promptlab.tracking.log import log_results
 from promptlab.values.cases import Case, read_cases
 from promptlab.values.reply import Reply
 from promptlab.values.retriever import Passage
-from promptlab.values.template import as_text
 from promptlab.values.variant import Variant
 
 MAX_CALLS = 2_000_000

@@ -5,6 +5,7 @@ from typing import Any
 
 import pandas as pd
 
+from promptlab.content import as_text
 from promptlab.errors import PromptlabError
 from promptlab.files.columns import find, need
 from promptlab.files.tables import read_table
@@ -18,7 +19,6 @@ from promptlab.scorers.base import Answer
 from promptlab.tracking.log import log_results
 from promptlab.values.cases import Case, read_cases
 from promptlab.values.reply import Reply
-from promptlab.values.template import as_text
 
 
 def score(data: Any, scorers: Any, **options: Any) -> Results:

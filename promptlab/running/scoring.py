@@ -4,8 +4,8 @@ import math
 from collections.abc import Collection, Mapping, Sequence
 from typing import Any
 
+from promptlab.content import encodable
 from promptlab.errors import PromptlabError
-from promptlab.models.base import storable
 from promptlab.results.failures import STAGES
 from promptlab.scorers.base import Answer, Ask, Score, Scorer, as_scorer
 from promptlab.values.reply import NOT_RUN, REFUSED, TRUNCATED
@@ -57,13 +57,13 @@ class Scoring:
                         raise score
                     values = _values(scorer, score)
                 except Exception as error:
-                    said = storable(f"{scorer.name}: {type(error).__name__}: {error}")[:500]
+                    said = encodable(f"{scorer.name}: {type(error).__name__}: {error}")[:500]
                     errors[row] = joined(errors[row], said, "\n")
                     continue
                 for key, value in values:
                     put(number, key, row, value)
                 if score.reason:
-                    put(number, f"{scorer.name}_reason", row, storable(str(score.reason)))
+                    put(number, f"{scorer.name}_reason", row, encodable(str(score.reason)))
                 if score.failure and (row not in missed or _stands_without_answer(score.failure)):
                     failures[row] = joined(failures[row], str(score.failure))
                 elif scorer.name == "expected_refusal" and failures[row] == "refused":

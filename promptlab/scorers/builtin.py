@@ -5,13 +5,12 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, fields, replace
 from typing import Any, Self, dataclass_transform, overload
 
+from promptlab.content import as_text, digest
 from promptlab.errors import PromptlabError, listed, unknown
 from promptlab.files.columns import find
-from promptlab.files.text import digest
 from promptlab.scorers.base import Score, Scorer
 from promptlab.values.cases import Case
 from promptlab.values.functions import fingerprint
-from promptlab.values.template import as_text
 from promptlab.values.variant import Variant
 
 

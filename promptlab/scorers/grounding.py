@@ -6,6 +6,7 @@ from promptlab.errors import PromptlabError, listed
 from promptlab.scorers.base import Answer, Score
 from promptlab.scorers.builtin import Builtin, texts, wanted
 from promptlab.scorers.text import mentions
+from promptlab.validation import check_number
 from promptlab.values.cases import Case
 
 
@@ -21,8 +22,8 @@ class RecallAtK(Builtin):
 
     def __post_init__(self) -> None:
         super().__post_init__()
-        if self.k is not None and (not isinstance(self.k, int) or self.k < 1):
-            raise PromptlabError(f"k={self.k!r} should be a whole number from 1 up.")
+        if self.k is not None:
+            check_number("k", self.k, 1, whole=True)
 
     def target(self, case: Case) -> list[str]:
         return [source for source in texts(wanted(case, self.column)) if source.strip()]

@@ -5,14 +5,14 @@ from collections.abc import Callable, Mapping, Sequence
 from statistics import fmean
 from typing import TYPE_CHECKING, Any, TypeVar
 
+from promptlab.content import as_text, digest
 from promptlab.errors import PromptlabError
-from promptlab.files.text import digest
 from promptlab.scorers.base import Answer, Ask, Job, Score, Scorer
 from promptlab.scorers.judges_reading import read_choice, read_scores
 from promptlab.scorers.judges_rubric import BETTER, Criteria, Rubric, rubric, shown_inputs
+from promptlab.validation import check_number
 from promptlab.values.cases import Case
 from promptlab.values.reply import REFUSED, TRUNCATED, Reply
-from promptlab.values.template import as_text
 from promptlab.values.variant import Variant
 
 if TYPE_CHECKING:
@@ -53,8 +53,7 @@ class Judge(Scorer):
         parameters: Mapping[str, Any] | None = None,
         endpoint: str | None = None,
     ) -> None:
-        if not isinstance(repeats, int) or repeats < 1:
-            raise PromptlabError(f"repeats={repeats!r} should be a whole number, 1 or more.")
+        check_number("repeats", repeats, 1, whole=True)
         if isinstance(model, Variant):
             raise PromptlabError("A judge takes a model, not a variant. Pass variant.model.")
         task = [f"The application's task: {asked.task}"] if asked.task else []

@@ -4,10 +4,10 @@ from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
 
+from promptlab.content import as_text
 from promptlab.errors import PromptlabError, listed, unknown
 from promptlab.files.columns import find
 from promptlab.values.cases import Case
-from promptlab.values.template import as_text
 from promptlab.values.variant import Variant
 
 Criteria = str | Sequence[str] | Mapping[str, str | Mapping[int, str]]

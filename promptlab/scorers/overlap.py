@@ -8,7 +8,8 @@ from typing import Any
 
 import regex
 
-from promptlab.errors import PromptlabError, require
+from promptlab.errors import PromptlabError
+from promptlab.extras import require
 from promptlab.scorers.base import Answer, Ask, Score
 from promptlab.scorers.text import UNSPACED, Graded, folded
 from promptlab.values.cases import Case

@@ -6,10 +6,10 @@ from functools import lru_cache
 from typing import Any
 
 from promptlab.errors import PromptlabError, listed
+from promptlab.privacy.personal import find_personal
 from promptlab.scorers.base import Answer, Score
 from promptlab.scorers.builtin import Builtin, texts, wanted
 from promptlab.scorers.overlap import tokens
-from promptlab.scorers.personal import find_personal
 from promptlab.scorers.structured import violation
 from promptlab.scorers.text import folded, mentions
 from promptlab.values.cases import Case

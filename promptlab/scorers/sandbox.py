@@ -17,6 +17,7 @@ from promptlab.display.progress import progress
 from promptlab.errors import PromptlabError
 from promptlab.scorers.base import Answer, Ask, Score
 from promptlab.scorers.builtin import Builtin, code_blocks, texts, wanted
+from promptlab.validation import check_number
 from promptlab.values.cases import Case
 from promptlab.values.variant import Variant
 
@@ -78,10 +79,8 @@ class PythonTests(Builtin):
 
     def check(self, cases: Sequence[Case], variants: Sequence[Variant]) -> None:
         super().check(cases, variants)
-        if not self.timeout > 0 or self.memory_mb < 64:
-            raise PromptlabError(
-                f"{self.name} needs a timeout above 0 and memory_mb of 64 or more."
-            )
+        check_number(f"timeout of {self.name}", self.timeout, 0.001)
+        check_number(f"memory_mb of {self.name}", self.memory_mb, 64)
         self.score(Answer("one = 1", Case("trial", {}, "assert one")))
 
     def score_all(self, answers: Sequence[Answer], ask: Ask) -> list[Score | Exception]:

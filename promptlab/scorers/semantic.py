@@ -6,8 +6,10 @@ from functools import lru_cache
 from pathlib import Path
 from typing import Any
 
+from promptlab.content import encodable
 from promptlab.display.progress import progress
-from promptlab.errors import PromptlabError, require
+from promptlab.errors import PromptlabError
+from promptlab.extras import require
 from promptlab.files.text import read_text
 from promptlab.scorers.base import Answer, Ask, Score
 from promptlab.scorers.text import Graded
@@ -48,7 +50,7 @@ class Encoder:
         """
         torch = self.torch
         read = self.tokenizer(
-            [text.strip().encode(errors="replace").decode() for text in texts],
+            [encodable(text.strip()) for text in texts],
             truncation=True, max_length=self.window,
             return_overflowing_tokens=True, return_special_tokens_mask=True,
         )  # fmt: skip

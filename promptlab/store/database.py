@@ -9,6 +9,7 @@ from filelock import FileLock
 
 from promptlab.errors import PromptlabError
 from promptlab.files.text import explained
+from promptlab.validation import check_format
 
 
 @contextmanager
@@ -24,8 +25,7 @@ def database(path: Path, schema: str, version: int) -> Iterator[sqlite3.Connecti
             if found == 0:
                 db.execute("PRAGMA journal_mode = WAL")
                 db.executescript(f"BEGIN; {schema}; PRAGMA user_version = {version}; COMMIT")
-        if found > version:
-            raise PromptlabError(f"{path} was written by a newer promptlab. Upgrade this one.")
+        check_format(found, version, path)
         db.execute("PRAGMA synchronous = NORMAL")
         yield db
 

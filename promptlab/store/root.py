@@ -2,6 +2,8 @@
 
 import os
 import subprocess
+from contextlib import suppress
+from getpass import getuser
 from pathlib import Path
 
 from promptlab.files.text import explained
@@ -13,11 +15,6 @@ def find_root(root: str | os.PathLike[str] | None = None) -> Path:
         return Path(given).expanduser().resolve()
     here = Path.cwd()
     return next((up for up in (here, *here.parents) if (up / "prompts").is_dir()), here)
-
-
-def root() -> Path:
-    """The lab's root: the folder that holds `prompts/` and `.promptlab/`."""
-    return find_root()
 
 
 def state_dir(root: Path | None = None) -> Path:
@@ -37,3 +34,15 @@ def git(root: Path, *arguments: str) -> str | None:
     except (OSError, subprocess.CalledProcessError):
         return None
     return done.stdout.decode(errors="replace").rstrip("\n")
+
+
+def root() -> Path:
+    """The lab's root: the folder that holds `prompts/` and `.promptlab/`."""
+    return find_root()
+
+
+def user_name(root: Path) -> str:
+    """Who is at work in a lab: git's `user.name`, else the login name."""
+    with suppress(OSError, KeyError):
+        return git(root, "config", "user.name") or getuser()
+    return "unknown"

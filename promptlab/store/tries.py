@@ -15,12 +15,11 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from promptlab.files.text import digest
+from promptlab.content import as_text, digest
 from promptlab.stats.paired import Array
 from promptlab.store.database import database
 from promptlab.store.root import state_dir
 from promptlab.values.cases import Case, Cases
-from promptlab.values.template import as_text
 from promptlab.values.variant import Variant
 
 _SCHEMA = """

@@ -1,19 +1,20 @@
-"""Pretrained models on this machine: finding and naming them, and remembering what they gave."""
+"""Pretrained models on this machine: finding, naming and loading them."""
 
 import hashlib
-from collections.abc import Callable, Iterator, Sequence
-from contextlib import ExitStack, nullcontext, suppress
+from collections.abc import Callable, Iterator
+from contextlib import nullcontext, suppress
 from dataclasses import dataclass
 from functools import partial
 from pathlib import Path
 from typing import Any
 
-from promptlab.errors import PromptlabError, require
-from promptlab.files.text import digest, explained
-from promptlab.store.database import database, guarded
-from promptlab.store.root import find_root, state_dir
+from promptlab.content import digest
+from promptlab.errors import PromptlabError
+from promptlab.extras import require
+from promptlab.files.text import explained
+from promptlab.store.memo import remembered
+from promptlab.store.root import find_root
 
-_SCHEMA = "CREATE TABLE memo (key TEXT PRIMARY KEY, value BLOB NOT NULL)"
 _SMALL = (".jinja", ".json", ".model", ".txt")
 _PARTS = (*_SMALL, ".bin", ".safetensors")
 
@@ -72,28 +73,6 @@ def find_weights(name: str, root: Path | None = None) -> Weights:
             f"({_cause(error)})"
         ) from error
     return Weights(source, Path(config).parent.name)
-
-
-def remembered(
-    scope: Any, items: Sequence[Any], compute: Callable[[list[Any]], Iterator[bytes]]
-) -> list[bytes]:
-    """One value an item, kept on disk where the lab is writable. `compute` gets the new items."""
-    keys = [digest([scope, item]) for item in items]
-    known: dict[str, bytes] = {}
-    with ExitStack() as stack:
-        db = None
-        with suppress(PromptlabError):
-            path = state_dir() / "computed.db"
-            db = stack.enter_context(database(path, _SCHEMA, 1))
-            for key in keys:
-                known.update(db.execute("SELECT key, value FROM memo WHERE key = ?", [key]))
-        new = {key: item for key, item in zip(keys, items, strict=True) if key not in known}
-        for key, value in zip(new, compute(list(new.values())) if new else (), strict=True):
-            known[key] = value
-            if db is not None:
-                with suppress(PromptlabError), guarded(path):
-                    db.execute("INSERT OR IGNORE INTO memo VALUES (?, ?)", [key, value])
-    return [known[key] for key in keys]
 
 
 def quickened(model: Any) -> Any:

@@ -5,9 +5,9 @@ from dataclasses import fields
 from pathlib import Path
 from typing import Any
 
-from promptlab.errors import PromptlabError
+from promptlab.privacy.secrets import known_secrets, without
 from promptlab.results.results import Results, cells, typed
-from promptlab.store.secrets import known_secrets, without
+from promptlab.validation import check_format
 from promptlab.values.cases import Case, Cases
 from promptlab.values.variant import Variant
 
@@ -42,8 +42,7 @@ def dump(results: Results, about: dict[str, str]) -> str:
 def load(text: str, root: Path) -> tuple[Results, dict[str, str]]:
     """The results in a document, and what it says about them. No model or corpus is touched."""
     document = json.loads(text)
-    if document["format"] > FORMAT:
-        raise PromptlabError("These results were written by a newer promptlab. Upgrade this one.")
+    check_format(document, FORMAT, "This experiment")
     rest: dict[str, Any] = {name: document[name] for name in _PLAIN if name in document}
     rest |= {name: tuple(value) for name, value in rest.items() if isinstance(value, list)}
     cases = [

@@ -18,6 +18,7 @@ from typing import Any
 
 import pandas as pd
 
+from promptlab.content import as_text
 from promptlab.display import Table, counted, shown
 from promptlab.errors import PromptlabError
 from promptlab.files.text import write_text
@@ -26,7 +27,6 @@ from promptlab.store.root import find_root, git, state_dir
 from promptlab.tracking import archive
 from promptlab.tracking.client import connect
 from promptlab.tracking.prompts import prompt_version
-from promptlab.values.template import as_text
 from promptlab.values.variant import Variant
 
 KIND_TAG = "promptlab.kind"

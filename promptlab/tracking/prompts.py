@@ -5,8 +5,8 @@ import re
 from pathlib import Path
 from typing import Any
 
-from promptlab.files.text import digest
-from promptlab.values.variant import Variant, plain
+from promptlab.content import digest, plain
+from promptlab.values.variant import Variant
 
 _MAX_TEXT = 100_000
 _CUT = "\n[Cut to fit the registry. The run's results.json has it whole.]"

@@ -9,13 +9,12 @@ from functools import cached_property
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, overload
 
+from promptlab.content import as_text, digest
 from promptlab.display import Block, Shown, Table
 from promptlab.errors import PromptlabError, listed, unknown
-from promptlab.files.columns import find
+from promptlab.files.columns import find, fold
 from promptlab.files.documents import parse_json
 from promptlab.files.tables import SHEETS, kind_of, read_records
-from promptlab.files.text import digest, fold
-from promptlab.values.template import as_text
 
 if TYPE_CHECKING:
     import pandas as pd

@@ -8,8 +8,8 @@ from importlib import import_module
 from typing import Any, TypeVar
 from weakref import WeakValueDictionary
 
+from promptlab.content import digest
 from promptlab.errors import PromptlabError
-from promptlab.files.text import digest
 
 F = TypeVar("F", bound=Callable[..., Any])
 # Lambdas and nested functions, so that the process which made one can call its release.

@@ -9,10 +9,19 @@ from typing import Any
 
 from promptlab.errors import PromptlabError, listed, unknown
 from promptlab.files.documents import read_yaml
+from promptlab.validation import Kinds, check_format, check_number, checked
 
 FORMAT = 1
 SECTIONS = ("stages", "check", "rollout", "rollback_rules")
 LIMITS = ("min", "max", "max_drop", "max_rise", "max_ratio")
+# An `object` is left to a check of its own, which can say more of what is allowed.
+_GATE: Kinds = {
+    "metric": str, "margin": object, "alpha": object, "higher_is_better": bool, "min_cases": object,
+    "floors": object, "guardrails": (list, tuple), "calibrated": bool,
+}  # fmt: skip
+_GUARDRAIL: Kinds = {
+    "metric": str, "statistic": str, "by": str, "proven": bool, **dict.fromkeys(LIMITS, object),
+}  # fmt: skip
 
 
 @dataclass(frozen=True)
@@ -49,7 +58,7 @@ class Guardrail:
             raise PromptlabError(f"Set a limit in {place}: one of {listed(LIMITS)}.")
         for name, limit in self.limits.items():
             check_number(f"{name} of {place}", limit, -math.inf if name in ("min", "max") else 0)
-        _check_type(f"proven of {place}", self.proven, bool, "true or false")
+        checked(asdict(self), _GUARDRAIL, place, "metric")
         if self.proven and self.statistic != "mean":
             raise PromptlabError(f"Only a mean can be proven. Remove proven from {place}.")
 
@@ -89,14 +98,12 @@ class Gate:
     calibrated: bool = False
 
     def __post_init__(self) -> None:
+        checked(vars(self), _GATE, "the gate", "floors", "guardrails")
         check_number("margin", self.margin, 0)
         check_number("alpha", self.alpha, 1e-9, 0.5)
         check_number("min_cases", self.min_cases, 1)
-        _check_type("metric", self.metric, str | None, "the name of one metric")
-        _check_type("higher_is_better", self.higher_is_better, bool | None, "true or false")
-        _check_type("calibrated", self.calibrated, bool, "true or false")
-        _check_type("floors", self.floors, Mapping, "like {exact_match: 0.8}")
-        _check_type("guardrails", self.guardrails, list | tuple, "a list")
+        if not isinstance(self.floors, Mapping):
+            raise PromptlabError(f"floors is {self.floors!r:.60}. It should be like {{f1: 0.8}}.")
         for metric, floor in self.floors.items():
             check_number(f"The floor of {metric}", floor)
         object.__setattr__(self, "floors", dict(self.floors))
@@ -113,7 +120,7 @@ def read_gate(path: str | os.PathLike[str]) -> Gate:
     """The gate in a gate.yaml file, whose `SECTIONS` belong to other commands."""
     rules = _document(path)
     try:
-        return Gate(**{k: v for k, v in rules.items() if k not in SECTIONS and v is not None})
+        return Gate(**{k: v for k, v in rules.items() if k in _GATE})
     except PromptlabError as error:
         raise PromptlabError(f"{path}: {error}") from None
 
@@ -123,35 +130,10 @@ def read_section(path: str | os.PathLike[str], name: str) -> Any:
     return (_document(path).get(name) if Path(path).exists() else None) or {}
 
 
-def check_number(name: str, value: Any, least: float = -math.inf, most: float = math.inf) -> None:
-    """Refuse a setting that is not a finite number within these bounds."""
-    real = hasattr(value, "__float__") and not isinstance(value, bool) and math.isfinite(value)
-    if not real or not least <= value <= most:
-        bounds = f" from {least:g} to {most:g}" if most < math.inf else f" of {least:g} or more"
-        raise PromptlabError(
-            f"{name} is {value!r}. Make it a number{bounds if least > -math.inf else ''}."
-        )
-
-
-def _check_type(name: str, value: Any, kind: Any, wanted: str) -> None:
-    if not isinstance(value, kind):
-        raise PromptlabError(f"{name} is {value!r:.60}. It should be {wanted}.")
-
-
-def _check_keys(given: Mapping[str, Any], kind: type, place: str, also: Sequence[str] = ()) -> None:
-    known = [*(each.name for each in fields(kind)), *also]
-    for key in given:
-        if key not in known:
-            raise unknown("key", key, known, place)
-
-
 def _guardrail(given: Any) -> Guardrail:
     if isinstance(given, Guardrail):
         return given
-    _check_type("A guardrail", given, Mapping, "like {metric: latency_ms, max: 2000}")
-    _check_keys(given, Guardrail, "a guardrail")
-    _check_type("A guardrail's metric", given.get("metric"), str, "the name of a metric")
-    return Guardrail(**given)
+    return Guardrail(**checked(given, _GUARDRAIL, "a guardrail", "metric"))
 
 
 def _stated(value: Any, rules: dict[str, Any]) -> dict[str, Any]:
@@ -159,9 +141,5 @@ def _stated(value: Any, rules: dict[str, Any]) -> dict[str, Any]:
 
 
 def _document(path: str | os.PathLike[str]) -> dict[str, Any]:
-    rules = read_yaml(path) or {}
-    _check_type(str(path), rules, dict, "keys with values, such as `metric: exact_match`")
-    if rules.pop("format", FORMAT) != FORMAT:
-        raise PromptlabError(f"{path} is in a format newer than {FORMAT}. Upgrade promptlab.")
-    _check_keys(rules, Gate, str(path), SECTIONS)
-    return dict(rules)
+    check_format(rules := read_yaml(path) or {}, FORMAT, path)
+    return checked(rules, {**_GATE, "format": int, **dict.fromkeys(SECTIONS, object)}, path)

@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING, Any
 
 from promptlab.display import Shown
 from promptlab.errors import PromptlabError
-from promptlab.files.text import fold
+from promptlab.files.columns import fold
 from promptlab.values.retriever import OPTIONS, Retriever
 from promptlab.values.variant import Variant
 

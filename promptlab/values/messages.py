@@ -6,13 +6,13 @@ from dataclasses import dataclass
 from functools import cached_property
 from typing import TYPE_CHECKING, Any
 
+from promptlab.content import as_text, digest
 from promptlab.errors import PromptlabError, listed
 from promptlab.files.columns import find
-from promptlab.files.text import digest
 from promptlab.values.cases import Case
 from promptlab.values.retriever import Passage, Retriever
 from promptlab.values.schema import violation_finder
-from promptlab.values.template import as_text, template
+from promptlab.values.template import template
 
 if TYPE_CHECKING:
     from promptlab.values.variant import Variant

@@ -1,11 +1,11 @@
 """Prompt templates. Values go in once, unchanged, and are never parsed as template."""
 
-import json
 import re
 from collections.abc import Collection, Mapping
 from functools import lru_cache
 from typing import Any
 
+from promptlab.content import as_text
 from promptlab.errors import PromptlabError, unknown
 
 _TOKEN = re.compile(r"\{\{|\}\}|\{([^\W\d]\w*)\}|[{}]")
@@ -58,15 +58,6 @@ class Template:
 def template(text: str, syntax: str) -> Template:
     """The parsed form of a text, shared among variants."""
     return Template(text, syntax)
-
-
-def as_text(value: Any) -> str:
-    """A value as a model or a text scorer should see it."""
-    if isinstance(value, str):
-        return value
-    if isinstance(value, dict | list | tuple):
-        return json.dumps(value, ensure_ascii=False, default=str)
-    return "" if value is None else str(value)
 
 
 def _compile_jinja(text: str) -> tuple[Any, list[str]]:

@@ -9,10 +9,11 @@ from importlib import import_module
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, NoReturn
 
+from promptlab.content import digest, plain
 from promptlab.display import Block, Heading, Shown, Verbatim
 from promptlab.errors import PromptlabError, unknown
 from promptlab.files.documents import dump_yaml
-from promptlab.files.text import digest
+from promptlab.validation import Kinds, check_kind
 from promptlab.values.cases import read_cases
 from promptlab.values.extract import extractor
 from promptlab.values.functions import identify
@@ -24,8 +25,11 @@ if TYPE_CHECKING:
 
 _LABELS = ("name", "origin", "factors")
 _DATA = ("parameters", "input_schema", "output_schema", "tools", "guardrails")
-_KINDS: dict[str, Any] = dict.fromkeys(["name", "system", "extract", "endpoint", "contract"], str)
-_KINDS |= dict.fromkeys(_DATA, Mapping) | {"tools": list | tuple}
+_KINDS: Kinds = {
+    **dict.fromkeys(["name", "system", "extract", "endpoint", "contract"], str),
+    **dict.fromkeys(_DATA, Mapping),
+    "tools": (list, tuple),
+}
 
 
 def _above(package: str) -> Any:
@@ -85,9 +89,7 @@ class Variant(Shown):
 
     def __post_init__(self) -> None:
         for name, kind in _KINDS.items():
-            if not isinstance(value := getattr(self, name), kind | None):
-                wanted = {str: "text", Mapping: "a dict", list | tuple: "a list"}[kind]
-                raise PromptlabError(f"{name} should be {wanted}, not {type(value).__name__}.")
+            check_kind(name, getattr(self, name), kind)
         tidy = {name: _frozen(getattr(self, name), name) for name in ("prompt", *_DATA)}
         tidy["parameters"] = tidy["parameters"] or _FrozenDict()
         tidy["model"] = _with_provider(self.model)
@@ -197,11 +199,6 @@ class Variant(Shown):
 
     def __hash__(self) -> int:
         return int(self.hash[:15], 16)
-
-
-def plain(content: Any) -> Any:
-    """A copy of frozen content in ordinary dicts and lists."""
-    return json.loads(json.dumps(content))
 
 
 def _field_order(value: Any) -> list[str]:

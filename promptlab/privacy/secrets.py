@@ -1,19 +1,41 @@
-"""Finding credentials in text before it is written down. Nothing is verified over a network."""
+"""Keys: the environment's own, and any that text holds. Nothing is verified over a network."""
 
 import os
 import re
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from functools import cache
 from typing import Any
 
 from promptlab.errors import PromptlabError
 
+_NAMED_LIKE_A_KEY = re.compile(r"(_KEYS?|_TOKEN|_SECRET|_PASSWORD)$")
+_SHORTEST = 16  # anything shorter could be an ordinary word
 # Two flag ordinary capitals and addresses, and `find_personal` covers the third.
 _SKIPPED = ("ArtifactoryDetector", "IPPublicDetector", "OpenAIDetector")
 _ASSIGNED = (
     r"(?i)(?:password|passwd|secret|api[_-]?key|access[_-]?token|authorization)[\"']? ?[:=] ?[\"']?"
     r"(?:bearer )?(?=[^\s{}]{0,80}\d)(?=[^\s{}]{0,80}[a-z])[\w!@#%^&*+/=-]{12}"
 )
+
+
+def paired_keys() -> dict[str, str]:
+    """The key that `PROMPTLAB_KEYS` gives each endpoint."""
+    pairs = (pair.partition("=") for pair in os.environ.get("PROMPTLAB_KEYS", "").split())
+    return {url.rstrip("/"): key for url, _, key in pairs}
+
+
+def known_secrets() -> dict[str, str]:
+    """The values of environment variables that are named like keys, each with that name."""
+    found = {os.environ[n].strip(): n for n in os.environ if _NAMED_LIKE_A_KEY.search(n)}
+    found |= dict.fromkeys(paired_keys().values(), "PROMPTLAB_KEYS")
+    return {secret: name for secret, name in found.items() if len(secret) >= _SHORTEST}
+
+
+def without(secrets: Iterable[str], text: str) -> str:
+    """Text with each secret blanked."""
+    for secret in secrets:
+        text = text.replace(secret, "[key]")
+    return text
 
 
 @cache
@@ -29,30 +51,28 @@ def _patterns() -> list[tuple[str, re.Pattern[str]]]:
     return [*found, ("Password or token", re.compile(_ASSIGNED, re.ASCII))]
 
 
-def texts(data: Any, place: str = "") -> Iterator[tuple[str, str]]:
+def placed_texts(data: Any, place: str = "") -> Iterator[tuple[str, str]]:
     """Each piece of text in JSON data, after the path to it."""
     if isinstance(data, str):
         yield place, data
     elif isinstance(data, dict | list):
         for key, item in data.items() if isinstance(data, dict) else enumerate(data):
-            yield from texts(item, f"{place}.{key}".lstrip("."))
+            yield from placed_texts(item, f"{place}.{key}".lstrip("."))
 
 
 def find_secret(data: Any) -> str | None:
     """The kind and place of a secret in JSON data, never the secret itself."""
-    from promptlab.scorers.personal import find_personal
+    from promptlab.privacy.personal import find_personal
 
-    pieces = [(place, f"{place}: {text}") for place, text in texts(data)]
+    pieces = [(place, f"{place}: {text}") for place, text in placed_texts(data)]
+    known = known_secrets()
     for place, text in pieces:
         if any(kind == "api_key" for kind, _ in find_personal(text)):
             return f"{place} holds what looks like a secret (API key)"
+        if name := next((name for secret, name in known.items() if secret in text), None):
+            return f"{place} holds what looks like a secret (Value of {name})"
     whole = "\n".join(text for _, text in pieces)
-    keys = [
-        (f"Value of {name}", re.compile(re.escape(value)))
-        for name, value in os.environ.items()
-        if name.endswith(("_API_KEY", "_TOKEN")) and len(value) >= 16
-    ]
-    for kind, pattern in [*keys, *_patterns()]:
+    for kind, pattern in _patterns():
         if _occurs(pattern, whole):
             for place, text in pieces:
                 if _occurs(pattern, text):

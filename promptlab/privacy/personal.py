@@ -6,7 +6,10 @@ time taken is linear in the text.
 
 import ipaddress
 import re
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Mapping
+from typing import Any
+
+from promptlab.content import encodable
 
 _START, _END = r"(?<![\dA-Za-z_])(?<!\d[-.])", r"(?![\dA-Za-z_]|[-.]\d)"
 _PATTERNS = {
@@ -83,3 +86,16 @@ def redact(text: str) -> str:
         parts += [text[reached:start], f"[{kind}]"]
         reached = end
     return "".join([*parts, text[reached:]])
+
+
+def redacted(value: Any) -> Any:
+    """JSON data with personal data and keys replaced, wherever in it they are."""
+
+    if isinstance(value, Mapping):
+        return {redact(str(name)): redacted(item) for name, item in value.items()}
+    if isinstance(value, list | tuple):
+        return [redacted(item) for item in value]
+    if value is None:
+        return None
+    clean = redact(encodable(str(value)))
+    return value if type(value) in (bool, int, float) and clean == str(value) else clean

@@ -1,0 +1,1 @@
+"""Secrets and personal data: finding them, and keeping them out of what is stored."""
