@@ -8,7 +8,7 @@ import pandas as pd
 
 from promptlab import Case
 from promptlab.scorers import Answer, PairwiseJudge, RubricJudge
-from promptlab.scorers.judges_reading import read_choice
+from promptlab.scorers.judging.reading import read_choice
 from promptlab.stats.ppi import corrected_mean
 from promptlab.values.reply import Reply
 

@@ -9,7 +9,7 @@ from pathlib import Path
 import numpy as np
 import pandas as pd
 
-from promptlab.stats.online import Design, Estimate, rate_alarm, rate_bound, rates, split_p
+from promptlab.stats.online import ArmTest, Design, rate_alarm, rate_bound, rates, split_p
 
 RUNS = int(sys.argv[1]) if len(sys.argv) > 1 else 4000
 ASOS = Path(__file__).parents[2] / "shared" / "data" / "asos" / "snapshots.csv"
@@ -104,7 +104,7 @@ def asos():
     streams = [rows[name] for name in ("experiment_id", "variant_id", "metric_id")]
     se = np.sqrt(rows.variance_c / rows.count_c + rows.variance_t / rows.count_t)
     size = 4 * rows.count_c * rows.count_t / (rows.count_c + rows.count_t)
-    found = Estimate(rows.mean_c, rows.mean_t, rows.mean_t - rows.mean_c, se, size, rows.count_t)
+    found = ArmTest(rows.mean_c, rows.mean_t, rows.mean_t - rows.mean_c, se, size, rows.count_t)
     last = (rows.count_c + rows.count_t).groupby(streams).transform("last")
     for name, planned in {
         "peeking": None,

@@ -1,13 +1,13 @@
 from . import ab as ab
 from . import scorers as scorers
-from .analysis.calibration import calibrate as calibrate
 from .analysis.compare import compare as compare
 from .analysis.costs import costs as costs
-from .analysis.decide import decide as decide
 from .analysis.effects import effects as effects
 from .analysis.sample_size import sample_size as sample_size
+from .decision.decide import decide as decide
 from .errors import PromptlabError as PromptlabError
-from .labels import label as label
+from .labels.calibration import calibrate as calibrate
+from .labels.sample import label as label
 from .releases.diff import diff as diff
 from .releases.export import export as export
 from .releases.load import load as load

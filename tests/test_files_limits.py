@@ -6,10 +6,11 @@ import pytest
 
 from promptlab import PromptlabError
 from promptlab.files import streams
-from promptlab.files.columns import find, lower_is_better
+from promptlab.files.columns import find
 from promptlab.files.streams import read_stream
 from promptlab.files.tables import read_table
 from promptlab.files.text import read_text, write_text
+from promptlab.values.metrics import lower_is_better
 
 ROWS = [{"id": "a", "text": "one\u2028line"}, {"id": "b", "text": "two"}]
 LINES = [json.dumps(row, ensure_ascii=False) for row in ROWS]

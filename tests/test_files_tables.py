@@ -3,7 +3,7 @@ import pandas as pd
 import pytest
 
 from promptlab import PromptlabError
-from promptlab.files.columns import dates, identities, labels, numbers
+from promptlab.files.columns import coded, dates, identities, numbers
 from promptlab.files.streams import read_stream
 from promptlab.files.tables import read_table
 
@@ -60,9 +60,9 @@ def test_a_point_among_whole_numbers_is_doubted_only_in_text():
 
 
 def test_labels_ignore_how_a_number_was_stored():
-    codes, names = labels(column(7, 7.0, " 7", None, "", "1.10", "A", "a"), "x")
+    codes, names = coded(column(7, 7.0, " 7", None, "", "1.10", "A", "a"), "x")
     assert (list(codes), list(names)) == ([0, 0, 0, -1, -1, 1, 2, 2], ["7", "1.10", "A"])
-    assert list(labels(column("A", "a", " a"), "x", exact=True)[0]) == [0, 1, 1]
+    assert list(coded(column("A", "a", " a"), "x", exact=True)[0]) == [0, 1, 1]
 
 
 def test_a_long_column_of_ids_is_grouped_exactly():
@@ -70,7 +70,7 @@ def test_a_long_column_of_ids_is_grouped_exactly():
     stems = ["u", "U", " u", "사용자-", "a-rather-long-prefix-that-all-of-these-share-"]
     ids = [f"{stems[s]}{n}" for s, n in rng.integers(0, (5, 20_000), (150_000, 2))]
     frame = column(None, "", " ", *ids)
-    fast, slow = identities(frame, "x"), labels(frame, "x", exact=True)[0]
+    fast, slow = identities(frame, "x"), coded(frame, "x", exact=True)[0]
     assert list(fast[:3]) == [-1, -1, -1]
     np.testing.assert_array_equal(pd.factorize(fast)[0], pd.factorize(slow)[0])
 
@@ -107,6 +107,6 @@ def test_doubtful_dates_are_refused(cells):
 def test_a_long_sorted_column_gets_the_same_labels_as_a_shuffled_one():
     frame = pd.DataFrame({"v": ["a"] * 60_000 + [None] * 3 + ["b", "A "] + ["a"] * 60_000})
     for rows in (frame, frame.iloc[59_990:]):
-        codes, names = labels(rows, "v")
+        codes, names = coded(rows, "v")
         assert names.tolist() == ["a", "b"]
         assert codes[-60_006:-59_999].tolist() == [0, -1, -1, -1, 1, 0, 0]

@@ -11,7 +11,7 @@ from loopback import failure, message
 
 import promptlab as lab
 from promptlab.scorers import Answer, PairwiseJudge, PassFailJudge, RubricJudge
-from promptlab.scorers.judges_reading import read_choice, read_scores
+from promptlab.scorers.judging.reading import read_choice, read_scores
 from promptlab.values.reply import Reply
 
 CASES = [{"id": n, "question": f"q{n}", "expected": "gold", "grade": "SECRET"} for n in range(40)]

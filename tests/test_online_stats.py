@@ -7,7 +7,7 @@ from statsmodels.stats import proportion
 
 import promptlab as lab
 from promptlab import PromptlabError, ab
-from promptlab.stats.online import Design, Estimate, rate_alarm, rate_bound, rates
+from promptlab.stats.online import ArmTest, Design, rate_alarm, rate_bound, rates
 
 
 def visitors(users=2000, share=0.2, gain=0.0, seed=0):
@@ -251,7 +251,7 @@ def test_asos(data):
     streams = [rows.experiment_id, rows.variant_id, rows.metric_id]
     se = np.sqrt(rows.variance_c / rows.count_c + rows.variance_t / rows.count_t)
     size = 4 * rows.count_c * rows.count_t / (rows.count_c + rows.count_t)
-    found = Estimate(0, 0, rows.mean_t - rows.mean_c, se, size, 0)
+    found = ArmTest(0, 0, rows.mean_t - rows.mean_c, se, size, 0)
     planned = (rows.count_c + rows.count_t).groupby(streams).transform("last")
     hits = [pd.Series(found.p(n) < 0.05).groupby(streams).any().sum() for n in (None, planned)]
     assert hits == [112, 35]

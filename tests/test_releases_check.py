@@ -10,7 +10,7 @@ from loopback import failure
 from release_labs import FIRST, answer, commit, make_lab, rows, shell, shipped, verdict, write
 
 import promptlab as lab
-from promptlab.releases.check import check
+from promptlab.ci.check import check
 
 GOLDEN = Path("prompts/qa/evals/golden.v1.jsonl")
 REFUND = {

@@ -1,7 +1,7 @@
+from .assignment import Choice as Choice
 from .assignment import assign as assign
-from .incidents import failing_cases as failing_cases
+from .failures import failing_cases as failing_cases
 from .incidents import triage as triage
-from .logger import Choice as Choice
 from .logger import Logger as Logger
 from .logger import prune as prune
 from .logs import read_log as read_log
@@ -12,8 +12,8 @@ from .rollouts import start_rollout as start_rollout
 from .rollouts import stop_rollout as stop_rollout
 from .serving import choose as choose
 from .serving import serve as serve
-from .verdicts import monitor as monitor
-from .verdicts import test as test
-from .verdicts import test_counts as test_counts
+from .testing import monitor as monitor
+from .testing import test as test
+from .testing import test_counts as test_counts
 from .watching import record as record
 from .watching import watch as watch

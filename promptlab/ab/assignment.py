@@ -1,10 +1,15 @@
 """Which arm a user is in, by a rule that any language can match."""
 
 from collections.abc import Mapping
+from dataclasses import dataclass
 from hashlib import md5
 from numbers import Integral
+from typing import TYPE_CHECKING
 
 from promptlab.errors import PromptlabError
+
+if TYPE_CHECKING:
+    from promptlab.releases.load import Release
 
 
 def assign(key: str | int, experiment: str, split: Mapping[str, int]) -> str:
@@ -52,3 +57,19 @@ def _as_key(key: object) -> str:
     if not isinstance(key, UUID):  # None would put every such user in one arm, and 7.0 is not 7
         raise PromptlabError(f"The key {key!r} identifies no user. Pass text or a whole number.")
     return str(key)
+
+
+@dataclass(frozen=True, slots=True)
+class Choice:
+    """The release for one user, and where that user stands in its rollout.
+
+    Attributes:
+        cohort: `production`, `control`, `challenger`, `internal` or `shadow`.
+        shadow: A release to call as well, whose reply is logged and never served.
+    """
+
+    release: "Release"
+    cohort: str = "production"
+    stage: str | None = None
+    experiment: str | None = None
+    shadow: "Release | None" = None

@@ -5,22 +5,19 @@ from dataclasses import dataclass, field
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
-import orjson
 import pandas as pd
 
 from promptlab.ab.logger import FIELDS
-from promptlab.ab.logs import Metric, among, measure, requests, selected, times, users
-from promptlab.ab.result import figure, time_axis
+from promptlab.ab.logs import among, requests, selected, times, users
+from promptlab.ab.metrics import Metric, read_metric
+from promptlab.ab.testing import FEWEST_USERS
 from promptlab.ab.traffic import by_version
-from promptlab.ab.verdicts import FEWEST_USERS
-from promptlab.display import Block, Heading, Shown, Table
+from promptlab.display import Block, Heading, Shown, Table, amount
 from promptlab.errors import PromptlabError
-from promptlab.files.columns import find, labels, need, numbers
-from promptlab.privacy.personal import redacted
+from promptlab.files.columns import coded, need, numbers
 from promptlab.releases.diff import Diff, diff
 from promptlab.releases.folder import Root
-from promptlab.stats.online import Design, Estimate
-from promptlab.values.cases import Cases, read_cases
+from promptlab.stats.online import ArmTest, Design
 
 if TYPE_CHECKING:
     from promptlab.display.plots import Plot
@@ -58,7 +55,7 @@ class Triage(Shown):
         return self.timeline.copy()
 
     def blocks(self) -> list[Block]:
-        level = dict.fromkeys(("before", "after"), lambda value: figure(value, self.metric.rate))
+        level = dict.fromkeys(("before", "after"), lambda value: amount(value, self.metric.rate))
         table = Table(self.segments, {**level, "share_of_move": ".0%"}, most=5)
         return [
             Heading(f"Triage of {self.metric.name}"),
@@ -74,12 +71,12 @@ class Triage(Shown):
         plot, axes = plots.figure()
         for version, rows in self.timeline.groupby("version", sort=False):
             shown = rows["mean"] * (100 if self.metric.rate else 1)
-            axes.plot(rows["time"], shown, "o-", markersize=3, label=plots.label(version))
+            axes.plot(rows["time"], shown, "o-", markersize=3, label=plots.shortened(version))
         if self.moved_at is not None:
             axes.axvline(self.moved_at, color=plots.GREY, linestyle="--", label="moved")  # type: ignore[arg-type]
-        axes.set_ylabel(plots.label(self.metric.name) + " (%)" * self.metric.rate)
+        axes.set_ylabel(plots.shortened(self.metric.name) + " (%)" * self.metric.rate)
         axes.legend(fontsize="small")
-        time_axis(axes)
+        plots.time_axis(axes)
         return plot
 
 
@@ -96,8 +93,8 @@ def triage(
     if (cases is None) != (scorers is None):
         raise PromptlabError("To reproduce a failure, pass both cases and scorers.")
     frame = requests(log, metric)
-    found, when = measure(frame, metric, higher_is_better), times(frame)
-    version, versions = labels(frame, need(frame, "prompt_version", "version", "variant", "arm"))
+    found, when = read_metric(frame, metric, higher_is_better), times(frame)
+    version, versions = coded(frame, need(frame, "prompt_version", "version", "variant", "arm"))
     keep = selected(frame, prompt=prompt) & ~among(frame, "cohort", ["shadow"])
     keep &= ~np.isnan(found.values) & ~np.isnat(when) & (version >= 0)
     if not keep.any():
@@ -105,7 +102,7 @@ def triage(
     values, when, version, user = found.values[keep], when[keep], version[keep], users(frame)[0]
     if found.quantile:  # a tail moves when more requests fall into it
         cut = np.quantile(values, found.quantile)
-        values, title = (values > cut).astype(float), f"{metric}: share over {figure(cut, False)}"
+        values, title = (values > cut).astype(float), f"{metric}: share over {amount(cut, False)}"
         found = Metric(title, values, None, found.higher_is_better, rate=True)
     search = _Search(values, when, version, None if user is None else user[keep], found)
     timeline = search.timeline.assign(version=versions[search.timeline["version"]].to_numpy())
@@ -114,7 +111,7 @@ def triage(
         return Triage(found, [f"{found.name} did not get worse, beyond chance."], timeline)
     suspect, after, estimate = move
     start = pd.Timestamp(when[after].min(), tz="UTC")
-    was, now = (figure(value, found.rate) for value in (estimate.baseline, estimate.mean))
+    was, now = (amount(value, found.rate) for value in (estimate.baseline, estimate.mean))
     where = "every live release" if suspect is None else versions[suspect]
     findings = [f"From about {start:%Y-%m-%d %H:%M} UTC it was {now} in {where}, against {was}."]
     details: dict[str, Any] = {"release": None if suspect is None else where}
@@ -188,7 +185,7 @@ class _Search:
             {"time": when.min() + period * step, "version": arm, "requests": n}
         ).assign(mean=self.sums[arm, period] / n)
 
-    def move(self, oldest: int) -> tuple[int | None, Any, Estimate] | None:
+    def move(self, oldest: int) -> tuple[int | None, Any, ArmTest] | None:
         """The release (None for all), the requests and the estimate of the clearest worsening.
 
         The oldest release is held to its own past, as it does not get worse by being outdone.
@@ -212,14 +209,14 @@ class _Search:
         """Whether the release did clearly better before the move, which then came later."""
         return bool(self._worse(self.version == suspect, after, _PERIODS))
 
-    def _worse(self, rows: Any, group: Any, tries: int, values: Any = None) -> Estimate | None:
+    def _worse(self, rows: Any, group: Any, tries: int, values: Any = None) -> ArmTest | None:
         user = None if self.user is None else self.user[rows]
         design = Design(group[rows].astype(np.int8), None, user, 2)
         (found,) = design.compare((self.values if values is None else values)[rows])
         worse = self.sign * found.center > 0 and found.p() * tries < 0.05
         return found if worse and found.users >= FEWEST_USERS else None
 
-    def segments(self, frame: pd.DataFrame, keep: Any, after: Any, move: Estimate) -> pd.DataFrame:
+    def segments(self, frame: pd.DataFrame, keep: Any, after: Any, move: ArmTest) -> pd.DataFrame:
         """The labels whose requests got worse by more than the others did."""
         rows = []
         for name in (n for n in frame.columns if n not in (*FIELDS, "comment", "expected")):
@@ -228,7 +225,7 @@ class _Search:
             with suppress(PromptlabError):  # a flag is an effect of the incident, not a segment
                 if numbers(frame, name).dropna().isin([0, 1]).all():
                     continue
-            codes, names = labels(frame, name)
+            codes, names = coded(frame, name)
             codes = codes[keep].astype(int) + 1
             usual = pd.Series(self.values[~after]).groupby(codes[~after]).mean()
             usual = usual.reindex(range(len(names) + 1)).fillna(move.baseline)
@@ -241,46 +238,3 @@ class _Search:
                     rows.append((name, label, int(here.sum()), *means, min(share, 1)))
         rows.sort(key=lambda row: row[2] / after.sum() - row[-1])
         return pd.DataFrame(rows, columns=_SEGMENTS)
-
-
-def failing_cases(
-    log: Any, metric: str, *, version: str | None = None, prompt: str | None = None,
-    higher_is_better: bool | None = None,
-) -> Cases:  # fmt: skip
-    """The requests that failed, as cases with no user, time or request id, and redacted.
-
-    The log needs their text, from `Logger(keep_text=True)`. Redaction goes by patterns and misses
-    names, so read the cases before you commit them.
-
-    Args:
-        metric: A flag. A request failed if it is on its bad side.
-        version: Only the failures of this release.
-    """
-    frame = requests(log, metric, text=True)
-    found = measure(frame, metric, higher_is_better)
-    if not found.rate:
-        raise PromptlabError(f"{metric} is not a flag, so it does not say which requests failed.")
-    failed = selected(frame, prompt=prompt) & (found.values == (not found.higher_is_better))
-    failed &= among(frame, "prompt_version", [version]) if version else True
-    cases: dict[bytes, dict[str, Any]] = {}
-    for row in frame[failed].astype(object).replace({np.nan: None}).to_dict("records"):
-        nested = {str(k)[6:]: v for k, v in row.items() if str(k).startswith("input.") and v}
-        inputs = _parsed(row.get(find(frame.columns, "input", "inputs"))) or nested
-        if inputs := redacted(inputs if isinstance(inputs, dict) else {"input": inputs}):
-            case = cases.setdefault(orjson.dumps(inputs), {"input": inputs, "expected": None})
-            case["tags"] = {"source": "live", "failure": metric}
-            if row.get("expected") is not None:
-                case["expected"] = redacted(_parsed(row["expected"]))
-    if not cases:
-        raise PromptlabError(
-            f"None of the {failed.sum():,} requests that failed {metric} has its input in the log. "
-            "Log with Logger(keep_text=True) and pass inputs."
-        )
-    return read_cases([cases[key] for key in sorted(cases)])  # their order would tell the time
-
-
-def _parsed(cell: Any) -> Any:
-    if isinstance(cell, str) and cell.startswith(("{", "[")):
-        with suppress(orjson.JSONDecodeError):
-            return orjson.loads(cell)
-    return cell

@@ -5,7 +5,6 @@ import random
 import warnings
 import weakref
 from collections.abc import Mapping
-from dataclasses import dataclass
 from datetime import UTC, datetime, timedelta
 from functools import lru_cache
 from hashlib import blake2b
@@ -14,6 +13,7 @@ from typing import TYPE_CHECKING, Any
 
 import orjson
 
+from promptlab.ab.assignment import Choice
 from promptlab.content import digest
 from promptlab.errors import PromptlabError, listed
 from promptlab.files.text import explained
@@ -34,22 +34,6 @@ _PLAIN = frozenset((bool, int, float, type(None)))
 _ids = random.Random()  # its own generator, which the application's seed cannot repeat
 if hasattr(os, "register_at_fork"):
     os.register_at_fork(after_in_child=_ids.seed)
-
-
-@dataclass(frozen=True, slots=True)
-class Choice:
-    """The release for one user, and where that user stands in its rollout.
-
-    Attributes:
-        cohort: `production`, `control`, `challenger`, `internal` or `shadow`.
-        shadow: A release to call as well, whose reply is logged and never served.
-    """
-
-    release: "Release"
-    cohort: str = "production"
-    stage: str | None = None
-    experiment: str | None = None
-    shadow: "Release | None" = None
 
 
 class Logger:
@@ -193,7 +177,7 @@ def prune(
     Returns:
         How many `logs` and `replies` were deleted.
     """
-    from promptlab.store import cache
+    from promptlab.store.cache import prune_replies
 
     check_number("days", days, 0, 36_500)
     if logs and not Path(logs).is_dir():
@@ -205,7 +189,7 @@ def prune(
     for file in old:
         with explained(f"delete {file}"):
             file.unlink(missing_ok=True)
-    return {"logs": len(old), "replies": cache.prune(find_root(), days) if replies else 0}
+    return {"logs": len(old), "replies": prune_replies(find_root(), days) if replies else 0}
 
 
 def _kept(value: Any) -> str | None:

@@ -1,9 +1,8 @@
-"""Reading a request log: its columns by their usual names, its feedback, users and metrics."""
+"""Reading a request log: its columns by their usual names, its feedback and its users."""
 
 import re
 import warnings
 from collections.abc import Iterable
-from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
@@ -14,17 +13,15 @@ import pyarrow.compute as pc
 from promptlab.ab.logger import FIELDS, FORMAT
 from promptlab.errors import PromptlabError, listed, unknown
 from promptlab.files.columns import (
+    coded,
     dates,
     find,
     fold,
     identities,
-    labels,
-    lower_is_better,
     need,
-    numbers,
 )
 from promptlab.files.streams import read_stream
-from promptlab.stats.online import Codes, Floats, is_rate
+from promptlab.stats.online import Codes
 from promptlab.validation import check_format
 
 _ALIASES = {
@@ -35,15 +32,13 @@ _ALIASES = {
     "time": ("timestamp", "ts", "datetime", "created_at", "date"),
 }
 ARMS = ("arm", "variant", "prompt_version", "version", "cohort", "group")
-_USER = re.compile(
+USER_COLUMN = re.compile(
     r"(hashed_)?(unit|user|uid|customer|visitor|member|account|client|player)_?(id|key)?(_hash)?"
 )
 _STAND_INS = (
     "user.id", "user_name", "username", "user_email", "email", "distinct_id", "anonymous_id",
     "device_id", "session_id", "session", "conversation_id", "thread_id",
 )  # fmt: skip
-_QUANTILE = re.compile(r"p([1-9]\d(?:\.\d+)?)_(.+)|(.+)_p([1-9]\d(?:\.\d+)?)")
-_GOOD = ("ok", "success", "succeeded", "successful", "resolved", "pass", "passed")
 
 
 class Unlogged(PromptlabError):
@@ -140,7 +135,7 @@ def among(frame: pd.DataFrame, name: str, values: Iterable[str]) -> Any:
     """Which rows have one of these labels in a column, in any letter case, if it exists."""
     if name not in frame:
         return np.zeros(len(frame), bool)
-    codes, names = labels(frame, name)
+    codes, names = coded(frame, name)
     return np.append(names.map(fold).isin([fold(value) for value in values]), False)[codes]
 
 
@@ -155,7 +150,7 @@ def selected(frame: pd.DataFrame, **wanted: str | None) -> Any:
     keep = production(frame)
     for option, value in wanted.items():
         if name := find(frame.columns, "prompt_name" if option == "prompt" else option):
-            codes, names = labels(frame, name)
+            codes, names = coded(frame, name)
             found = [names[n] for n in pd.unique(codes[keep]) if n >= 0]
             if value is None and len(found) > 1:
                 raise PromptlabError(f"The log holds {listed(found)}. Choose one with {option}=.")
@@ -168,7 +163,9 @@ def selected(frame: pd.DataFrame, **wanted: str | None) -> Any:
 
 def users(frame: pd.DataFrame, unit: str | None = None) -> tuple[Codes | None, str]:
     """Each request's user as a number (None if the log names none), and what was assumed."""
-    found = [name for name in frame.columns if _USER.fullmatch(name) and frame[name].notna().any()]
+    found = [
+        name for name in frame.columns if USER_COLUMN.fullmatch(name) and frame[name].notna().any()
+    ]
     found.sort(key=lambda name: not re.search("unit|user", name))
     name = column(frame, unit) if unit else next(iter(found), None)
     if not (name := name or find(frame.columns, *_STAND_INS, "request_id")):
@@ -191,48 +188,3 @@ def users(frame: pd.DataFrame, unit: str | None = None) -> tuple[Codes | None, s
 def times(frame: pd.DataFrame) -> Any:
     """Each request's time in UTC, as NumPy datetimes."""
     return dates(frame, need(frame, "time")).dt.tz_localize(None).to_numpy()
-
-
-@dataclass(frozen=True, eq=False)
-class Metric:
-    """A figure for each request, NaN where it is missing. With `quantile`, of those figures."""
-
-    name: str
-    values: Floats
-    quantile: float | None
-    higher_is_better: bool
-    rate: bool
-    notes: tuple[str, ...] = ()
-
-
-def measure(frame: pd.DataFrame, name: str | None, higher_is_better: bool | None = None) -> Metric:
-    """A metric by name: a column, `p95_<column>`, `<column>=<label>`, or a label of `outcome`."""
-    if name is None:
-        own = [n for n in frame.columns if n not in (*FIELDS, *ARMS) and not _USER.fullmatch(n)]
-        own = [n for n in own if n != "cost_usd"] or ["outcome"]
-        if len(own) > 1:
-            raise PromptlabError(f"Name the metric to test, from {listed(own, 20)}.")
-        name = own[0]
-    key, quantile, notes = fold(name), None, tuple[str, ...]()
-    if (match := _QUANTILE.fullmatch(key)) and key not in frame:
-        key, quantile = match[2] or match[3], float(match[1] or match[4]) / 100
-    if higher_is_better is None:
-        higher_is_better = not lower_is_better(key)
-    base, equals, label = (part.strip("_") for part in key.partition("="))
-    if key not in frame and not equals and among(frame, "outcome", [key]).any():
-        base, label = "outcome", key
-    base = column(frame, base)
-    if label or (base == "outcome" and among(frame, base, _GOOD).any()):
-        values = np.where(
-            frame[base].isna(), np.nan, among(frame, base, [label] if label else _GOOD)
-        )
-        if not label:
-            notes = (f"An outcome counts as a success if it is one of {listed(_GOOD)}.",)
-    else:
-        values = numbers(frame, base).to_numpy()
-    rate = not quantile and (frame[base].dtype.kind == "b" or is_rate(values))
-    mishap = rate and not higher_is_better
-    if mishap and 0 < np.nansum(values) == np.count_nonzero(~np.isnan(values)) < len(values):
-        notes = (f"{name} is logged only when it happens, so a blank counts as no.",)
-        values = np.nan_to_num(values)
-    return Metric(name, values, quantile, higher_is_better, rate, notes)

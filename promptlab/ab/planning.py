@@ -9,9 +9,9 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from promptlab.ab.logs import measure, requests, selected, times, users
-from promptlab.ab.result import figure
-from promptlab.display import Block, Shown
+from promptlab.ab.logs import requests, selected, times, users
+from promptlab.ab.metrics import read_metric
+from promptlab.display import Block, Shown, amount
 from promptlab.errors import PromptlabError
 from promptlab.stats.online import design_effect, requests_needed
 from promptlab.validation import check_number
@@ -52,7 +52,7 @@ class TrafficPlan(Shown):
         repeats = "independent users, one request each"
         if self.design_effect > 1:
             repeats = f"that repeat users need {self.design_effect:,.1f} times the requests"
-        worst = figure(self.gain_if_same_users, self.is_rate, "+")
+        worst = amount(self.gain_if_same_users, self.is_rate, "+")
         caveat = (
             "This is longer than the log, so it counts on new users arriving. If only the same "
             f"ones come back, it finds about {worst}."
@@ -60,8 +60,8 @@ class TrafficPlan(Shown):
         return [
             f"{self.total:,} requests{days}: {self.control:,} to the control and "
             f"{self.treatment:,} to the challenger.",
-            f"That finds {figure(self.gain, self.is_rate, '+')} from "
-            f"{figure(self.baseline, self.is_rate)} with {self.power:.0%} power at the two-sided "
+            f"That finds {amount(self.gain, self.is_rate, '+')} from "
+            f"{amount(self.baseline, self.is_rate)} with {self.power:.0%} power at the two-sided "
             f"{100 * self.alpha:g}% level. It assumes {repeats}, and one look.",
             *[caveat] * (self.gain_if_same_users / self.gain > 1.05),
         ]
@@ -140,7 +140,7 @@ class _Past:
 
     def __init__(self, log: Any, name: str | None, unit: str | None, prompt: str | None) -> None:
         frame = requests(log, name, unit)
-        metric = measure(frame, name)
+        metric = read_metric(frame, name)
         traffic = selected(frame, prompt=prompt)
         keep = traffic & ~np.isnan(metric.values)
         values, user = metric.values[keep], users(frame, unit)[0]

@@ -9,6 +9,7 @@ from promptlab.validation import Kinds, check_number, checked
 from promptlab.values.gate import read_section
 
 REHEARSALS = ("shadow", "internal")
+PLANNED = 10_000  # the requests that a test which is read daily is tuned to
 _RULE = re.compile(r"(over|up|down) +(\d*\.?\d+) *(%|points?|pp)?")
 _KEYS: Kinds = {
     "stages": list, "metric": str, "higher_is_better": bool, "margin": (float, int),
@@ -47,7 +48,7 @@ class Policy:
     metric: str | None = None
     higher_is_better: bool | None = None
     margin: float = 0
-    planned: int = 10_000
+    planned: int = PLANNED
     min_requests: int = 100
     min_hours: float = 24
 

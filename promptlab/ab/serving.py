@@ -9,12 +9,13 @@ from dataclasses import dataclass
 from time import monotonic
 from typing import Any
 
-from promptlab.ab.assignment import bucket
-from promptlab.ab.logger import Choice, Logger
+from promptlab.ab.assignment import Choice, bucket
+from promptlab.ab.logger import Logger
 from promptlab.ab.rollouts import routes, standing
 from promptlab.errors import PromptlabError
 from promptlab.releases.folder import Folder, Root
 from promptlab.releases.load import Release, load
+from promptlab.values.metrics import USAGE
 from promptlab.values.reply import REFUSED, TRUNCATED, Reply
 
 REFRESH_SECONDS = 1.0
@@ -146,7 +147,7 @@ def serve(
 
 
 def _call(release: Release, inputs: Mapping[str, Any]) -> tuple[Reply, str | None, dict[str, Any]]:
-    from promptlab.models import reply_to
+    from promptlab.models.direct import reply_to
     from promptlab.scorers import Answer, json_schema
     from promptlab.values.cases import Case
 
@@ -165,6 +166,5 @@ def _call(release: Release, inputs: Mapping[str, Any]) -> tuple[Reply, str | Non
         "error": False,
     }
     faults = flags | {"max_tokens": reply.stop_reason == TRUNCATED, "no_answer": answer is None}
-    figures = ("latency_ms", "input_tokens", "output_tokens", "cost_usd", "output")
-    facts = flags | {name: getattr(reply, name) for name in figures}
+    facts = flags | {name: getattr(reply, name) for name in (*USAGE, "output")}
     return reply, answer, facts | {"outcome": next(filter(faults.get, faults), "ok")}

@@ -1,7 +1,7 @@
 """The part of a log that can be compared: its arms, stages and users, and its split."""
 
 import re
-from collections.abc import Mapping, Sequence
+from collections.abc import Mapping
 from numbers import Real
 from typing import Any
 
@@ -9,15 +9,14 @@ import numpy as np
 import pandas as pd
 from scipy import special
 
-from promptlab.ab.logs import ARMS, Metric, among, column, selected, times, users
+from promptlab.ab.logs import ARMS, among, column, selected, times, users
+from promptlab.ab.metrics import Metric
 from promptlab.ab.rules import REHEARSALS
-from promptlab.errors import PromptlabError, listed, unknown
-from promptlab.files.columns import fold, labels, need
-from promptlab.stats.online import Design, Estimate, split_p
+from promptlab.ab.split import MISMATCH_P, Shares, percentage, position, read_split
+from promptlab.errors import PromptlabError, listed
+from promptlab.files.columns import coded, fold, need
+from promptlab.stats.online import ArmTest, Design
 
-Split = Mapping[Any, Any] | Sequence[float] | float | None
-
-MISMATCH_P = 0.001
 MAX_ARMS, MAX_STAGES = 50, 400
 _CONTROLS = ("control", "baseline", "current", "production", "champion", "old", "original", "false")
 
@@ -34,9 +33,9 @@ class Traffic:
         keep = selected(frame, prompt=prompt, experiment=experiment) if only is None else only
         self._left_out(~keep, "of other prompts, experiments or traffic")
         self.column = column(frame, arm) if arm else need(frame, *ARMS)
-        codes, names = labels(frame, self.column)
+        codes, names = coded(frame, self.column)
         for name in {"stage", "cohort", "traffic"} & set(frame):
-            tried = [n for n in labels(frame, name)[1] if any(r in fold(n) for r in REHEARSALS)]
+            tried = [n for n in coded(frame, name)[1] if any(r in fold(n) for r in REHEARSALS)]
             keep = self._left_out(keep & among(frame, name, tried), "in shadow or internal", keep)
         keep = self._left_out(keep & (codes < 0), f"with no {self.column}", keep)
         self.rows = slice(None) if keep.all() else np.flatnonzero(keep)
@@ -66,14 +65,14 @@ class Traffic:
         if control is None:
             marked = pd.unique(codes[among(self.frame, "cohort", _CONTROLS[:2])[self.rows]])
             control = names[marked[0]] if len(marked) == 1 else _usual_control(found)
-        first = found.pop(_position(control, found, "control"))
+        first = found.pop(position(control, found, "control"))
         order = pd.Index([first, *found])
         return list(order), order.get_indexer(names).astype(np.int8)[codes]
 
     def _stages(self) -> tuple[list[str], Any]:
         self.ramp_seen = "stage" in self.frame and bool(self.frame["stage"].notna().any())
         if self.ramp_seen:
-            codes, names = labels(self.frame, "stage")
+            codes, names = coded(self.frame, "stage")
             if len(names) > MAX_STAGES:
                 raise PromptlabError(f"stage has {len(names):,} values; {MAX_STAGES} is the most.")
             if (codes := codes[self.rows]).min() < 0:
@@ -128,22 +127,22 @@ class Traffic:
         pairs = (design.visit_user * design.arms + design.visit_cell % design.arms)[design.seen]
         return tuple(np.bincount(pd.unique(pairs) % design.arms).tolist())
 
-    def compare(self, metric: Metric) -> list[Estimate]:
+    def compare(self, metric: Metric) -> list[ArmTest]:
         """Each challenger against the control."""
         return self.design.compare(metric.values[self.rows], metric.quantile)
 
-    def shares(self, split: Split) -> list[Any]:
+    def shares(self, split: Shares) -> list[Any]:
         """Each stage's intended shares of the arms, or None where they are not known."""
         if (
             isinstance(split, Mapping)
             and split
             and not isinstance(next(iter(split.values())), Real)
         ):
-            staged = {_position(s, self.stages, "stage"): shares for s, shares in split.items()}
+            staged = {position(s, self.stages, "stage"): shares for s, shares in split.items()}
             return [read_split(staged.get(n), self.arms) for n in range(len(self.stages))]
         counts = self.users[0]
         mixed = [n for n, row in enumerate(counts) if np.count_nonzero(row) > 1]
-        named = [_percentage(stage) for stage in self.stages]
+        named = [percentage(stage) for stage in self.stages]
         ramp = len(self.arms) == 2 and all(named[n] for n in mixed) and any(named)
         if ramp and max(filter(None, named)) >= 5 and (split is None or len(mixed) > 1):
             return [[100 - share, share] if share and share < 100 else None for share in named]
@@ -151,56 +150,9 @@ class Traffic:
         return [given if n in mixed or not mixed else None for n in range(len(self.stages))]
 
 
-def mismatch(counts: Any, shares: list[Any], stages: list[str]) -> tuple[bool | None, str]:
-    """Whether users are split as intended (None if that is unknown), and the sentence for it."""
-    found = [(split_p(row, s), row, s, n) for row, s, n in zip(counts, shares, stages) if s]  # noqa: B905
-    if not found:
-        return None, "The split was not checked; pass split= to check it."
-    p, row, share, stage = min(found, key=lambda each: each[0])
-    if (p := min(1.0, p * len(found))) >= MISMATCH_P:
-        return (
-            True,
-            f"Users are split as intended{' in each stage' * (len(found) > 1)} (p={p:.2g}).",
-        )
-    seen = " / ".join(f"{n:,}" for n in row)
-    meant = " / ".join(f"{100 * part / sum(share):.3g}" for part in share)
-    return False, (
-        f"Sample-ratio mismatch{f' in stage {stage}' * bool(stage)}: users are split {seen}, "
-        f"control first, where {meant} was intended (p={p:.2g}). Assignment or logging is losing "
-        "users, so no comparison can be trusted. Find out why, and start again."
-    )
-
-
-def read_split(split: Split, arms: list[str]) -> list[float] | None:
-    """Shares in the arms' order: from a dict, a list with the control first, or one share."""
-    if split is None:
-        return None
-    shares: Any = split
-    if isinstance(split, Mapping):
-        plain = set(split) == {"control", "treatment"} and len(arms) == 2
-        names = ["control", "treatment"] if plain else arms
-        named = {_position(arm, names, "arm of the split"): share for arm, share in split.items()}
-        shares = [named.get(n) for n in range(len(arms))]
-    elif isinstance(split, Real):
-        shares = [1 - float(split), split]
-    if len(shares) != len(arms) or not all(isinstance(s, Real) and 0 < s < np.inf for s in shares):  # type: ignore[operator]
-        raise PromptlabError(
-            f"split={split!r} should give each arm a share above zero, like "
-            f"{dict.fromkeys(arms, round(100 / len(arms)))}."
-        )
-    return [float(share) for share in shares]
-
-
 def by_version(name: str) -> str:
     """A key that sorts 1.9 before 1.10."""
     return re.sub(r"\d+", lambda digits: digits[0].zfill(20), name.casefold())
-
-
-def _position(name: object, names: list[str], kind: str) -> int:
-    for spelling in (str.strip, fold, lambda text: fold(text).removesuffix("%").removesuffix(".0")):
-        if (wanted := spelling(str(name))) in (spelt := [spelling(each) for each in names]):
-            return spelt.index(wanted)
-    raise unknown(kind, name, names, "the log")
 
 
 def _usual_control(arms: list[str]) -> str:
@@ -210,12 +162,3 @@ def _usual_control(arms: list[str]) -> str:
     if len(named) != 1 and len(stems) > 1:
         raise PromptlabError(f"Which of {listed(arms)} is the control? Name it with control=.")
     return named[0] if len(named) == 1 else arms[0]
-
-
-def _percentage(stage: str) -> float | None:
-    """The challenger's share in a stage such as `25%`, `canary_25` or `0.25`; stage 2 has none."""
-    match = re.fullmatch(r"(\D*?)(\d+(?:\.\d+)?) ?(%|pct|percent)?", stage.lower())
-    if not match or re.search("stage|phase|step|week|day|wave", match[1]):
-        return None
-    share = float(match[2]) * (100 if float(match[2]) < 1 and not match[3] else 1)
-    return share if share <= 100 and (match[3] or round(share, 6) % 5 == 0 or share == 1) else None

@@ -6,20 +6,22 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from promptlab.ab.logs import Metric, Unlogged, among, measure, production, requests, times, users
-from promptlab.ab.result import LiveVerdict, figure
+from promptlab.ab.logs import Unlogged, among, production, requests, times, users
+from promptlab.ab.metrics import Metric, read_metric
 from promptlab.ab.rollouts import Rollout, advance_rollout, rollout, stop_rollout
 from promptlab.ab.rules import REHEARSALS, Policy, Rule, read_policy
-from promptlab.ab.traffic import Traffic, mismatch
-from promptlab.ab.verdicts import FEWEST_USERS, judge
-from promptlab.analysis.guardrails import FAIL, PASS, UNKNOWN
-from promptlab.display import Block, Heading, Shown, Table
+from promptlab.ab.split import mismatch
+from promptlab.ab.testing import FEWEST_USERS, live_verdict
+from promptlab.ab.traffic import Traffic
+from promptlab.ab.verdict import LiveVerdict
+from promptlab.display import Block, Heading, Shown, Table, amount
 from promptlab.errors import PromptlabError
 from promptlab.files.columns import need
 from promptlab.releases.folder import Folder, Root
 from promptlab.releases.load import Release, load
 from promptlab.releases.stages import add_evidence, rollback
 from promptlab.stats.online import Design, design_effect, rate_alarm, rate_bound
+from promptlab.values.gate import FAIL, PASS, PROMOTE, REJECT, UNKNOWN
 
 _RULES_TUNED_TO = 2000  # a rule should speak early, so its intervals are tightest early
 
@@ -72,22 +74,20 @@ def watch(name: str, log: Any = None, *, act: bool = False, root: Root = None) -
     if plan.status == "stopped":
         return Watch("hold", ("The rollout has stopped. Nobody gets this release.",), plan)
     source = folder.root / ".promptlab" / "logs" / "production" if log is None else log
-    found = _Stage(requests(source), plan, policy).judge()
+    found = _Stage(requests(source), plan, policy).assess()
     if not act or found.outcome == "hold":
         return found
     reason = " ".join(found.reasons)
     if found.outcome == "advance":
         if plan.next == "100%" and plan.share:
-            _record(
-                plan.name, plan.challenger, plan.control, "promote", found.verdict, reason, root
-            )
+            _record(plan.name, plan.challenger, plan.control, PROMOTE, found.verdict, reason, root)
         after = advance_rollout(name, from_stage=plan.stage, reason=reason, root=root)
         return replace(found, action=f"Advanced to {after.history[-1]['to']}.")
     if plan.status == "running":
         stop_rollout(name, reason=reason, root=root)
     else:
         rollback(name, from_version=plan.challenger, reason=reason, root=root)
-    _record(plan.name, plan.challenger, plan.control, "reject", found.verdict, reason, root)
+    _record(plan.name, plan.challenger, plan.control, REJECT, found.verdict, reason, root)
     return replace(found, action=f"Rolled back. Everyone gets {load(name, root=root).version}.")
 
 
@@ -147,7 +147,7 @@ class _Stage:
         rows = self.ours & among(self.frame, "stage", [stage, stage.removesuffix("%")])
         return rows if stage in REHEARSALS else rows & ~among(self.frame, "cohort", REHEARSALS)
 
-    def judge(self) -> Watch:
+    def assess(self) -> Watch:
         plan, policy = self.plan, self.policy
         checks = tuple(map(self._check, policy.rules))
         verdict, notes = self._verdict(), list(self.frame.attrs["notes"])
@@ -155,8 +155,8 @@ class _Stage:
             [f"{c['metric']} ({c['rule']}): {c['why']}." for c in checks if c["result"] == result]
             for result in (FAIL, UNKNOWN)
         )
-        won = verdict and verdict.outcome == "promote"
-        if verdict and verdict.outcome == "reject":
+        won = verdict and verdict.outcome == PROMOTE
+        if verdict and verdict.outcome == REJECT:
             failed += verdict.reasons
         elif policy.metric and plan.next == "100%" and plan.share and not won:
             unsure += [f"Going to 100% needs a passing test of {policy.metric}."]
@@ -184,7 +184,7 @@ class _Stage:
     def _measure(self, name: str, higher_is_better: bool | None) -> Metric:
         """A metric, which is blank throughout if none of it has been logged yet."""
         try:
-            return measure(self.frame, name, higher_is_better)
+            return read_metric(self.frame, name, higher_is_better)
         except Unlogged:
             return Metric(name, np.full(len(self.frame), np.nan), None, False, rate=True)
 
@@ -199,7 +199,7 @@ class _Stage:
         if not ((known & self.exposed).any() and (known & ~self.exposed).any()):
             return None
         traffic = Traffic(self.frame, arm="prompt_version", control=plan.control, only=rows)
-        return judge(traffic, metric, None, policy.margin, policy.planned)
+        return live_verdict(traffic, metric, None, policy.margin, policy.planned)
 
     def _check(self, rule: Rule) -> dict[str, Any]:
         row = {"metric": rule.metric, "rule": rule.text}
@@ -236,10 +236,10 @@ class _Stage:
         result = PASS if bound < limit else result
         why = f"{events:,.0f} in {n:,} requests"
         return {
-            "control": figure(values[old].mean(), True) if old.any() else None,
-            "challenger": figure(events / n, True),
+            "control": amount(values[old].mean(), True) if old.any() else None,
+            "challenger": amount(events / n, True),
             "result": result,
-            "why": why if result == FAIL else f"{why}, so it is below {figure(bound, True)}",
+            "why": why if result == FAIL else f"{why}, so it is below {amount(bound, True)}",
             "within": events <= limit * n,
         }
 
@@ -254,7 +254,7 @@ class _Stage:
         low, high = sorted(sign * end - allowed for end in found.interval(_RULES_TUNED_TO))
         result = FAIL if low > 0 else PASS if high <= 0 else UNKNOWN
         gap = found.mean - found.baseline
-        why = figure(gap, metric.rate, "+")
+        why = amount(gap, metric.rate, "+")
         if rule.relative and found.baseline:
             why = f"{gap / abs(found.baseline):+.1%}"
         if found.users < FEWEST_USERS or np.isnan(low):
@@ -263,8 +263,8 @@ class _Stage:
             words = {FAIL: "past", PASS: "within", UNKNOWN: "not yet clear of"}
             why += f", {words[result]} the limit"
         return {
-            "control": figure(found.baseline, metric.rate),
-            "challenger": figure(found.mean, metric.rate),
+            "control": amount(found.baseline, metric.rate),
+            "challenger": amount(found.mean, metric.rate),
             "result": result,
             "why": why,
             "within": not sign * (found.mean - scale * found.baseline) > allowed,

@@ -1,1 +1,1 @@
-"""Questions asked of results: which is better, what mattered, how many cases, may it ship."""
+"""Questions asked of scores: which is better, what mattered, how many cases, at what cost."""

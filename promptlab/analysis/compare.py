@@ -3,7 +3,6 @@
 from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import cached_property
-from textwrap import fill
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
@@ -11,7 +10,8 @@ import pandas as pd
 
 from promptlab.analysis.scores import EVERY, Scores, divisors, paired, pairs
 from promptlab.analysis.sheet import Sheet
-from promptlab.display import Block, Heading, Shown, Table, counted, number
+from promptlab.display import Block, Heading, Shown, Table, counted
+from promptlab.display.words import TEST_FORMATS
 from promptlab.errors import PromptlabError, listed, unknown
 from promptlab.stats.paired import NOISE, holm, mcnemar, plain_t
 from promptlab.validation import check_number
@@ -30,21 +30,6 @@ COLLAPSE = (
     "For {}, a rare fall to zero that these cases have not met could cancel the difference. "
     "More cases would tell."
 )
-MAX_PLOTTED = 60
-
-
-def signed(value: float) -> str:
-    """A difference, with its sign."""
-    return number(value, "+")
-
-
-def p_value(value: float) -> str:
-    """A p-value to three places."""
-    return "<0.001" if value < 0.001 else f"{value:.3f}"
-
-
-FORMATS = dict.fromkeys(["diff", "effect", "low", "high"], signed)
-FORMATS |= dict.fromkeys(["p", "p_adjusted"], p_value)
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -104,7 +89,7 @@ class Comparison(Shown):
         lower = " (lower is better)" if self._scores.sign < 0 else ""
         blocks: list[Block] = [
             Heading(f"{self.metric}{lower} against {self.baseline}"),
-            Table(self._rows.drop(columns="p").assign(reading=self.readings), FORMATS),
+            Table(self._rows.drop(columns="p").assign(reading=self.readings), TEST_FORMATS),
             *self.notes,
         ]
         if self._scores.repeats.max() > 1:
@@ -115,37 +100,13 @@ class Comparison(Shown):
 
     def plot(self) -> "Plot":
         """A forest plot: each difference with its interval, coloured where it is established."""
+        from promptlab.display.plots import readings_forest
+
         names = self._rows.loc[:, :"n"].iloc[:, :-1]
         if self._rows["variant"].nunique() == 1:
             names = names.iloc[:, -1:]
         rows = self._rows.assign(name=names.agg(": ".join, axis=1), reading=self.readings)
-        return forest_of(rows, "diff", f"Difference in {self.metric} from {self.baseline}")
-
-
-def forest_of(
-    rows: pd.DataFrame,
-    estimate: str,
-    xlabel: str,
-    readings: Sequence[str] = ("better", "worse", UNSURE),
-) -> "Plot":
-    """Plot rows with a `name` and a `reading`; of very many, those with the smallest p-values."""
-    from matplotlib.lines import Line2D
-
-    from promptlab.display import plots
-
-    if len(rows) > MAX_PLOTTED:
-        xlabel += f" (the {MAX_PLOTTED} clearest of {len(rows):,})"
-        rows = rows.nsmallest(MAX_PLOTTED, "p_adjusted").sort_index()
-    tints = dict(zip(readings, (plots.GREEN, plots.RED, plots.GREY), strict=True))
-    colors = [tints[reading] for reading in rows["reading"]]
-    plot = plots.forest(
-        rows["name"], rows[estimate], rows["low"], rows["high"], xlabel=xlabel, colors=colors
-    )
-    plot.axes[0].set_xlabel(fill(xlabel, 42), wrap=False)  # wrapping would read $…$ as mathematics
-    keys = [Line2D([], [], color=tint, marker="o", label=name) for name, tint in tints.items()]
-    plot.legend(handles=keys, loc="outside upper right", ncols=3, frameon=False)
-    plot.set_figheight(plot.get_figheight() + 0.3)
-    return plot
+        return readings_forest(rows, "diff", f"Difference in {self.metric} from {self.baseline}")
 
 
 def compare(

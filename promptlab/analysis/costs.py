@@ -73,7 +73,9 @@ class Costs(Shown):
             axes.margins(0.08)
             axes.set_xlabel(_AXES[x])
         first.set_ylabel(self.metric)
-        names = [f"{rank}  {plots.label(name)}" for rank, name in enumerate(named["variant"], 1)]
+        names = [
+            f"{rank}  {plots.shortened(name)}" for rank, name in enumerate(named["variant"], 1)
+        ]
         plot.legend(
             [first.plot([], [], " ")[0] for _ in names], names, loc="outside lower left", ncols=2,
             frameon=False, handlelength=0,

@@ -9,10 +9,11 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 import pandas as pd
 
-from promptlab.analysis.compare import COLLAPSE, FORMATS, UNSURE, forest_of
+from promptlab.analysis.compare import COLLAPSE, UNSURE
 from promptlab.analysis.scores import Scores
 from promptlab.analysis.sheet import Sheet
 from promptlab.display import Block, Heading, Shown, Table, counted
+from promptlab.display.words import TEST_FORMATS
 from promptlab.errors import PromptlabError, listed, unknown
 from promptlab.files.columns import fold, need
 from promptlab.results.results import COLUMNS
@@ -62,11 +63,11 @@ class Effects(Shown):
             f"What mattered, most first: {mattered}."
             if mattered
             else "No factor is shown to matter.",
-            Table(mains, FORMATS),
+            Table(mains, TEST_FORMATS),
         ]
         if len(crossed):
             said = "Interactions: what two levels do together, beyond the sum of each alone."
-            blocks += [said, Table(crossed, FORMATS, most=10)]
+            blocks += [said, Table(crossed, TEST_FORMATS, most=10)]
         return [*blocks, *self.notes]
 
     def plot(self, x: str | None = None, lines: str | None = None) -> "Plot":
@@ -76,7 +77,8 @@ class Effects(Shown):
         if x is None:
             names = self._rows["factor"] + ": " + self._rows["level"]
             rows = self._rows.assign(name=names, reading=self.readings)
-            return forest_of(rows, "effect", f"Effect on {self.metric}, against each first level")
+            xlabel = f"Effect on {self.metric}, against each first level"
+            return plots.readings_forest(rows, "effect", xlabel)
         for factor in {x, lines or x} - self._levels.keys():
             raise unknown("factor", factor, self._levels)
         plot, axes = plots.figure()

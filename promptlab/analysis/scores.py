@@ -5,13 +5,14 @@ from typing import Any
 
 import numpy as np
 
-from promptlab.analysis.sheet import USAGE, Sheet
+from promptlab.analysis.sheet import Sheet
 from promptlab.display import counted
 from promptlab.errors import PromptlabError, listed
-from promptlab.files.columns import fold, lower_is_better
-from promptlab.stats.paired import Array, Estimate, padded_t, score_span
+from promptlab.files.columns import fold
+from promptlab.stats.paired import Array, PairedTest, padded_t, score_span
 from promptlab.stats.power import Noise
 from promptlab.stats.sequential import level
+from promptlab.values.metrics import USAGE, lower_is_better
 from promptlab.values.reply import TRUNCATED
 
 FEW_GROUPS = 30
@@ -131,7 +132,7 @@ class Scores:
             a, b = a + 0 * b, b + 0 * a
         return np.asarray(np.maximum(score_span(a, b), self.collapse(a) * (wary or self._wary)))
 
-    def test(self, a: Array, b: Array, cases: Any = EVERY, wary: bool = False) -> Estimate:
+    def test(self, a: Array, b: Array, cases: Any = EVERY, wary: bool = False) -> PairedTest:
         """The padded test of `b - a`, on some of the cases."""
         groups, a, b = self.sheet.groups, a[..., cases], b[..., cases]
         return padded_t(b - a, self.span(a, b, wary), None if groups is None else groups[cases])

@@ -13,13 +13,12 @@ import pandas as pd
 from promptlab.analysis.layouts import IDS, melted, stacked, without_totals
 from promptlab.display import counted
 from promptlab.errors import PromptlabError, listed, unknown
-from promptlab.files.columns import find, fold, labels, need, numbers
+from promptlab.files.columns import coded, find, fold, need, numbers
 from promptlab.results.results import COLUMNS, Results
 from promptlab.stats.paired import Array
+from promptlab.values.metrics import RATES, USAGE
 from promptlab.values.reply import NOT_RUN, REFUSED, TRUNCATED
 
-USAGE = ("latency_ms", "cost_usd", "input_tokens", "output_tokens")
-RATES = ("failure_rate", "truncation_rate", "refusal_rate")
 MAX_CELLS = 50_000_000
 MAX_SLICES = 1000
 _NO_ERROR = re.compile(r"(?i)false|0|no|none|null|nan|n/?a|ok|-")
@@ -113,7 +112,7 @@ class Sheet:
         if self.results and isinstance(frame[column].dtype, pd.StringDtype):
             codes, names = pd.factorize(frame[column])
             return codes, names.tolist()
-        codes, found = labels(frame, column, exact=exact or self.has("variant_hash"))
+        codes, found = coded(frame, column, exact=exact or self.has("variant_hash"))
         return codes.astype(int, copy=False), found.tolist()
 
     def _variants(self, column: str) -> tuple[Array, list[str]]:
@@ -146,7 +145,7 @@ class Sheet:
     def _drop_changed_cases(self, versions: bool) -> None:
         if self.results or not (column := find(self.frame.columns, "case_hash")):
             return
-        version = labels(self.frame, column, exact=True)[0]
+        version = coded(self.frame, column, exact=True)[0]
         changed = np.unique(self.case[(version >= 0) & (version != self.first(version)[self.case])])
         if versions:  # cases that were added or removed between the runs
             changed = np.union1d(changed, np.flatnonzero(~self.total().all(axis=0)))
@@ -197,7 +196,7 @@ class Sheet:
         """Which rows have this value in a column, or with no value, a complaint of any kind."""
         if (column := find(self.frame.columns, name)) is None or not self.frame[column].count():
             return np.zeros(len(self.frame), bool)
-        codes, found = labels(self.frame, column)
+        codes, found = coded(self.frame, column)
         hits = [x.lower() == value if value else not _NO_ERROR.fullmatch(x) for x in found]
         if not value and any(re.fullmatch(r"-?\d+[.,]\d+", x) for x in found):
             hits = [False] * len(found)  # a measured error, not a failure

@@ -28,14 +28,14 @@ def run(
     """Run releases on cases, and log the experiment."""
     from dataclasses import replace
 
-    from promptlab.releases.plan import Plan, named_scorer
+    from promptlab.releases.suite import Suite, named_scorer
 
     releases = [replace(each, name=each.ref) for each in map(lab.load, refs)]
-    plan = Plan(releases[0].folder)
-    chosen = plan.read(cases) if cases else next(iter(plan.tier("regression").values()), None)
+    suite = Suite(releases[0].folder)
+    chosen = suite.read(cases) if cases else next(iter(suite.tier("regression").values()), None)
     if chosen is None:
-        raise lab.PromptlabError(f"{plan.folder.path} has no cases in evals/. Pass --cases.")
-    scorers = [named_scorer(name, "--scorer") for name in scorer or ()] or plan.scorers(releases)
+        raise lab.PromptlabError(f"{suite.folder.path} has no cases in evals/. Pass --cases.")
+    scorers = [named_scorer(name, "--scorer") for name in scorer or ()] or suite.scorers(releases)
     results = lab.run(
         releases, chosen, scorers,
         repeats=repeats, concurrency=concurrency, budget_usd=budget_usd, fresh=fresh,
@@ -82,16 +82,14 @@ def check(
 
     Exits with 1 for a regression, 2 if it could not run, and 3 for an invalid prompt.
     """
-    from promptlab.ab.rules import read_policy
+    from promptlab.ci import check as checking
+    from promptlab.ci.report import CRASH, Finding, Report
     from promptlab.files.text import write_text
-    from promptlab.releases import check as checking
-    from promptlab.releases.report import CRASH, Finding, Report
 
     try:
         report = checking.check(
-            names or (), since=since, every=every, tier=tier, fresh=fresh, strict=strict,
-            read_policy=read_policy,
-        )  # fmt: skip
+            names or (), since=since, every=every, tier=tier, fresh=fresh, strict=strict
+        )
     except lab.PromptlabError as error:  # CI still wants its reports
         report = Report([Finding("lab", "start", CRASH, str(error))])
     print(report)

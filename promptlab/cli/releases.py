@@ -15,9 +15,9 @@ def list_(name: Annotated[str | None, Argument(help="Only this prompt.")] = None
     import pandas as pd
 
     from promptlab.display import Table
-    from promptlab.display.shown import as_text
-    from promptlab.releases.changes import releases
+    from promptlab.display.shown import for_terminal
     from promptlab.releases.folder import Folder, prompt_names
+    from promptlab.releases.load import every_release
     from promptlab.store.root import find_root
 
     rows = [
@@ -25,11 +25,11 @@ def list_(name: Annotated[str | None, Argument(help="Only this prompt.")] = None
         if isinstance(each, lab.PromptlabError)
         else (prompt, each.version, each.status, each.model, each.changelog)
         for prompt in ([name] if name else prompt_names(find_root()))
-        for version, each in releases(Folder.of(prompt))
+        for version, each in every_release(Folder.of(prompt))
     ]
     frame = pd.DataFrame(rows, columns=["prompt", "version", "status", "model", "changelog"])
     empty = f"{find_root()} has no prompts. Start one with: promptlab new NAME"
-    print(as_text([Table(frame, most=len(rows)) if rows else empty]))
+    print(for_terminal([Table(frame, most=len(rows)) if rows else empty]))
 
 
 def show(
@@ -40,12 +40,14 @@ def show(
 ) -> None:
     """Show a release with its evidence, or a prompt's history."""
     from promptlab.display import Table
-    from promptlab.display.shown import as_text
+    from promptlab.display.shown import for_terminal
     from promptlab.releases import stages
 
     if history:
         moves = stages.history(ref.partition("@")[0])
-        print(as_text([Table(moves.to_frame(), most=len(moves)) if moves else "No moves yet."]))
+        print(
+            for_terminal([Table(moves.to_frame(), most=len(moves)) if moves else "No moves yet."])
+        )
     else:
         print(lab.load(ref))
 

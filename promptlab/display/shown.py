@@ -4,21 +4,20 @@ All text is escaped here, so a result may hold whatever a user or a model wrote.
 """
 
 import html
-import math
 import os
 import re
-import unicodedata
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
 from numbers import Integral, Real
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
+from promptlab.display.words import counted, inert, number, width_of
+
 if TYPE_CHECKING:
     import pandas as pd
 
 MAX_ROWS = 60
-_CONTROL = re.compile("[\x00-\x08\x0b-\x1f\x7f-\x9f\u202a-\u202e\u2066-\u2069\ud800-\udfff]")
 _LINE = "1px solid rgba(128,128,128,.35)"  # grey, to suit light and dark themes alike
 
 
@@ -76,44 +75,26 @@ class Shown:
         """The paragraphs and tables that make up the display."""
         return [Table(self.to_frame())]
 
+    def appendix(self) -> list[Block]:
+        """What a saved report adds for a reader who did not see the experiment."""
+        return []
+
     def save(self, path: str | os.PathLike[str]) -> Path:
         """Write a self-contained `.html` report, or the rows as `.csv` or `.xlsx`."""
-        from promptlab.display.saving import save
+        from promptlab.display.report import save_report
+        from promptlab.display.spreadsheet import save_sheet
 
-        save(self, Path(path))
-        return Path(path)
+        if (path := Path(path)).suffix.lower() == ".html":
+            save_report(self, path)
+        else:
+            save_sheet(self.to_frame(), path)
+        return path
 
     def __repr__(self) -> str:
-        return as_text(self.blocks())
+        return for_terminal(self.blocks())
 
     def _repr_html_(self) -> str:
-        return as_html(self.blocks())
-
-
-def inert(text: str) -> str:
-    """Spell out the characters that would command a terminal."""
-    return _CONTROL.sub(lambda match: ascii(match[0])[1:-1], text.replace("\r\n", "\n"))
-
-
-def number(value: float, sign: str = "") -> str:
-    """A figure to about three places, whatever its size. Pass `"+"` to always show the sign."""
-    if math.isnan(value):
-        return "–"
-    size = abs(value)
-    spec = ",.0f" if size >= 1000 else ".1f" if size >= 10 else ".3f"
-    return format(value, sign + (".2g" if 0 < size < 0.001 else spec))
-
-
-def dollars(value: float) -> str:
-    """A sum of money, with more places for a small one."""
-    places = 2 if value == 0 or abs(value) >= 0.1 else 1 - math.floor(math.log10(abs(value)))
-    return f"${value:,.{places}f}"
-
-
-def counted(count: Any, noun: str) -> str:
-    """`1 case`, `2,000 cases`."""
-    plural = f"{noun[:-1]}ies" if noun.endswith("ly") else f"{noun}s"
-    return f"{int(count):,} {noun if count == 1 else plural}"
+        return for_browser(self.blocks())
 
 
 def _cell(value: Any, form: str | Callable[[Any], str] | None) -> str:
@@ -133,12 +114,7 @@ def _left_out(table: Table, most: int, hint: str = "; see .to_frame()") -> str:
     return f"… and {counted(more, 'more row')}{hint}" if more > 0 else ""
 
 
-def columns(text: str) -> int:
-    """How wide a text is on screen, where a Korean letter takes the room of two."""
-    return sum(1 + (unicodedata.east_asian_width(letter) in "WF") for letter in text)
-
-
-def as_text(blocks: list[Block]) -> str:
+def for_terminal(blocks: list[Block]) -> str:
     """Blocks for a terminal."""
     parts = []
     for block in blocks:
@@ -146,10 +122,10 @@ def as_text(blocks: list[Block]) -> str:
             parts.append(inert(block if isinstance(block, str) else block.text))
             continue
         rows = [[" ".join(inert(c).split()) for c in row] for row in block.cells(block.most, 70)]
-        widths = [max(map(columns, column)) for column in zip(*rows, strict=True)]
+        widths = [max(map(width_of, column)) for column in zip(*rows, strict=True)]
         lines = [
             "  ".join(
-                (str.rjust if right else str.ljust)(cell, width - columns(cell) + len(cell))
+                (str.rjust if right else str.ljust)(cell, width - width_of(cell) + len(cell))
                 for cell, width, right in zip(row, widths, block.numeric(), strict=True)
             ).rstrip()
             for row in rows
@@ -163,7 +139,7 @@ def escaped(text: str) -> str:
     return re.sub(r"[$\\]", r"<span>\g<0></span>", html.escape(inert(text)))
 
 
-def as_html(blocks: list[Block], *, rows: int | None = None) -> str:
+def for_browser(blocks: list[Block], *, rows: int | None = None) -> str:
     """Blocks for a notebook or, given the least `rows` to show of each table, for a page."""
     parts = []
     for block in blocks:

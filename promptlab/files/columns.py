@@ -1,6 +1,5 @@
 """Finding a table's columns by name, and reading their cells as numbers, labels or dates."""
 
-import re
 import unicodedata
 from collections.abc import Iterable
 from contextlib import suppress
@@ -15,17 +14,6 @@ _WORDS = dict.fromkeys(["true", "yes", "y", "pass"], "1") | dict.fromkeys(
     ["false", "no", "n", "fail"], "0"
 )
 _BLANKS = ["", "na", "n/a", "#n/a", "nan", "none", "null", "-"]
-_BAD = re.compile(
-    r"latenc|cost|tokens|token_count|duration|error|fail|overrid|escalat|reclassif|reject|incident"
-    r"|forbid|refus|complain|churn|timeout|violat|hallucinat|toxic|unsafe|abandon|bounce|wrong"
-    r"|invalid|incorrect|unresolved|crash|dislike|regenerat|elapsed|perplexity|time_to_"
-    r"|(^|_)(ms|seconds|usd|down|retry|retries|no_answer|wait|response_time|ttft|wer|cer|loss"
-    r"|mae|r?mse)($|_)"
-)
-_NEGATED = re.compile(
-    r"(^|_)(not?|non|without|free|avoided|saved|under|within|per_second|ok|correct|accuracy|recall"
-    r"|precision|f1|pass|passed|handled|handling)(?!_answer)($|_)"
-)
 
 
 def find(columns: Iterable[str], *names: str) -> str | None:
@@ -40,11 +28,6 @@ def need(frame: "pd.DataFrame", *names: str) -> str:
     if found is None:
         raise unknown("column", names[0], frame.columns, frame.attrs.get("place", "the table"))
     return found
-
-
-def lower_is_better(column: str) -> bool:
-    """Whether a column's name says that less is better, as `cost` does and `error_free` not."""
-    return bool(_BAD.search(fold(column))) and not _NEGATED.search(fold(column))
 
 
 def numbers(frame: "pd.DataFrame", column: str) -> "pd.Series[float]":
@@ -82,7 +65,7 @@ def numbers(frame: "pd.DataFrame", column: str) -> "pd.Series[float]":
     return pd.Series(values, cells.index, name=column, copy=False)
 
 
-def labels(
+def coded(
     frame: "pd.DataFrame", column: str, *, exact: bool = False
 ) -> tuple[Any, "pd.Series[str]"]:
     """A column as codes (-1 for blank) and the names they stand for, each as first spelt.
@@ -114,7 +97,7 @@ def identities(frame: "pd.DataFrame", column: str) -> Any:
     if cells.dtype.kind in "iuf":
         return pd.factorize(cells)[0]
     if not isinstance(cells.dtype, pd.StringDtype) or len(cells) < 100_000:
-        return labels(frame, column, exact=True)[0]
+        return coded(frame, column, exact=True)[0]
     # Numbers are quicker to tell apart than text, so each id is hashed, eight bytes at a time. Of
     # a million ids, two share a hash in about one table in 40 million.
     text, hashes = pa.chunked_array(pa.array(cells, pa.large_string())), np.zeros(len(cells), "u8")
@@ -124,7 +107,7 @@ def identities(frame: "pd.DataFrame", column: str) -> Any:
         edges = np.frombuffer(part.buffers()[1], "i8")[: len(part) + 1]
         data, sizes = part.buffers()[2].to_pybytes() + bytes(8), np.diff(edges)
         if sizes.max() > 128:
-            return labels(frame, column, exact=True)[0]
+            return coded(frame, column, exact=True)[0]
         words = np.ndarray(len(data) - 7, "<u8", data, strides=(1,))
         mixed = sizes.astype("u8") * np.uint64(0xBF58476D1CE4E5B9)
         for at in range(0, sizes.max(), 8):

@@ -18,8 +18,8 @@ from promptlab.files.documents import dump_yaml
 from promptlab.files.text import write_text
 from promptlab.labels.store import FORMAT, Label, read_labels, save_labels
 from promptlab.results.results import Results
-from promptlab.scorers.judges import Judge
-from promptlab.scorers.judges_rubric import BETTER, Criteria, Rubric, rubric, shown_inputs
+from promptlab.scorers.judging.judges import Judge
+from promptlab.scorers.judging.rubric import BETTER, Criteria, Rubric, rubric, shown_inputs
 from promptlab.store.root import find_root, user_name
 from promptlab.validation import check_number
 
@@ -77,13 +77,13 @@ class Labels(Shown):
 
     def export_sheet(self, path: str | os.PathLike[str]) -> Path:
         """Write the sample as a blind `.xlsx` or `.csv` to fill in. No file is overwritten."""
-        from promptlab.labels.sheet import export_sheet
+        from promptlab.labels.spreadsheet import export_sheet
 
         return export_sheet(self, Path(path))
 
     def import_sheet(self, source: Any, *, rater: str) -> "Labels":
         """Save a filled-in sheet as one rater's labels. If any cell is wrong, nothing is saved."""
-        from promptlab.labels.sheet import read_sheet
+        from promptlab.labels.spreadsheet import read_sheet
 
         replace(self, rater=_rater(rater)).record(read_sheet(self, source))
         return self

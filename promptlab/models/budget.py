@@ -84,8 +84,8 @@ def most_cost(call: Call, *, batch: bool = False) -> float | None:
         return 0.0
     extras = call.request.keys() & {"tools", "output_config", "response_format"}
     tokens = size(call) + _HIDDEN_TOKENS * len(extras)
-    if (rates := call.model.rates(tokens)) is None:
+    if (price := call.model.price(tokens)) is None:
         return None
-    dollars = tokens * max(rates.input, rates.cache_write)
-    dollars += call.model.max_tokens(call.request) * rates.output
+    dollars = tokens * max(price.input, price.cache_write)
+    dollars += call.model.max_tokens(call.request) * price.output
     return dollars / 1e6 * (BATCH_DISCOUNT if batch else 1)

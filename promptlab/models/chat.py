@@ -43,7 +43,7 @@ class Chat(Hosted):
     def request(self, variant: Variant, messages: Messages) -> Request:
         request = {"model": self.name, "messages": messages, "max_tokens": DEFAULT_MAX_TOKENS}
         request |= {_RENAMED.get(name, name): value for name, value in variant.parameters.items()}
-        if self.url == self.default_url or (self.at_home and self.rates()):
+        if self.url == self.default_url or (self.at_home and self.price()):
             # OpenAI's reasoning models refuse the old name, and some other servers ignore the new.
             request["max_completion_tokens"] = request.pop("max_tokens")
         if variant.output_schema:

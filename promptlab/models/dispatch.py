@@ -11,7 +11,7 @@ from typing import Any
 from promptlab.errors import PromptlabError
 from promptlab.models.base import Call, Model, PassingError
 from promptlab.models.budget import Budget
-from promptlab.models.function import Function
+from promptlab.models.function import FunctionModel
 from promptlab.models.hosted import Hosted
 from promptlab.models.pacer import MAX_CONCURRENCY, MAX_WAIT, Pacer
 from promptlab.values.reply import NOT_RUN, Reply
@@ -71,8 +71,8 @@ class Dispatch:
             # One call goes ahead to a model that may not exist, so that a misspelt id costs
             # nothing, and to every model when its cost or rate limit must be known first.
             careful = limits.rate_share < 1 or self._budget.cap < float("inf")
-            scouts = [c for model, c in self._hosted.items() if not model.rates()]
-            scouts += [c for model, c in self._hosted.items() if model.rates() and careful]
+            scouts = [c for model, c in self._hosted.items() if not model.price()]
+            scouts += [c for model, c in self._hosted.items() if model.price() and careful]
             await self._work(iter(scouts))
             for model, pacer in self._pacers.items():
                 if limits.rate_share < 1 and pacer.limits_unstated:
@@ -90,7 +90,7 @@ class Dispatch:
             for call in calls:
                 if self._fatal:
                     return
-                if isinstance(call.model, Function):
+                if isinstance(call.model, FunctionModel):
                     async with self._functions:
                         reply: Reply | None = await call.model.send(call.request)
                 elif isinstance(call.model, Hosted):

@@ -16,7 +16,7 @@ from promptlab.values.reply import Reply
 from promptlab.values.variant import Variant
 
 
-class Function(Model):
+class FunctionModel(Model):
     """A plain or async function from messages to text. A variant's parameters are its keywords."""
 
     def __init__(self, function: Callable[..., Any]) -> None:

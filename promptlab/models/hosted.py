@@ -12,7 +12,7 @@ from urllib.parse import urlsplit
 
 from promptlab.errors import PromptlabError
 from promptlab.models.base import Model, PassingError, Request
-from promptlab.models.prices import Rates, listed_rates
+from promptlab.models.prices import Price, listed_price
 from promptlab.privacy.secrets import paired_keys
 from promptlab.validation import check_number
 from promptlab.values.reply import Reply
@@ -48,7 +48,7 @@ class Hosted(Model):
         home = (self._setting("BASE_URL") or self.default_url).rstrip("/")
         self.url = (endpoint or home).rstrip("/")
         self.at_home = self.url == home
-        self.stated_rates: Rates | None = None
+        self.stated_price: Price | None = None
 
     @cached_property
     def identity(self) -> str:
@@ -93,15 +93,15 @@ class Hosted(Model):
         """The most output that a request can be charged for."""
         return int(request.get("max_tokens") or request["max_completion_tokens"])
 
-    def rates(self, input_tokens: int = 0) -> Rates | None:
-        """Its prices for a request of this size."""
+    def price(self, input_tokens: int = 0) -> Price | None:
+        """Its price for a request of this size."""
         seller = (self.provider, None) if self.at_home else (None, self.url)
-        return self.stated_rates or listed_rates(self.name, *seller, -(-input_tokens // 1000))
+        return self.stated_price or listed_price(self.name, *seller, -(-input_tokens // 1000))
 
     def priced(self, reply: Reply) -> Reply:
         """The reply with its cost."""
-        rates = self.rates(reply.input_tokens or 0)
-        cost = rates.cost(reply) if rates else reply.cost_usd
+        price = self.price(reply.input_tokens or 0)
+        cost = price.cost(reply) if price else reply.cost_usd
         return reply if cost == reply.cost_usd else reply._replace(cost_usd=cost)
 
     def connect(self) -> Any:

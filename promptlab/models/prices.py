@@ -10,7 +10,7 @@ from promptlab.values.reply import Reply
 BATCH_DISCOUNT = 0.5
 
 
-class Rates(NamedTuple):
+class Price(NamedTuple):
     """Dollars for a million tokens."""
 
     input: float
@@ -32,18 +32,18 @@ class Rates(NamedTuple):
         return total / 1e6 * (BATCH_DISCOUNT if reply.batched else 1)
 
 
-def stated_rates(model: str, price: Mapping[str, float]) -> Rates:
-    """Rates that a user gave. Cached tokens cost as much as other input unless stated."""
+def stated_price(model: str, price: Mapping[str, float]) -> Price:
+    """The price that a user gave. Cached tokens cost as much as other input unless stated."""
     place = f"the price of {model}"
-    price = checked(price, dict.fromkeys(Rates._fields, object), place, "input", "output")
+    price = checked(price, dict.fromkeys(Price._fields, object), place, "input", "output")
     for name, dollars in price.items():
         check_number(f"{name} in {place}", dollars, 0)
-    return Rates(**{"cache_read": price["input"], "cache_write": price["input"], **price})
+    return Price(**{"cache_read": price["input"], "cache_write": price["input"], **price})
 
 
 @lru_cache(maxsize=4096)
-def listed_rates(model: str, provider: str | None, url: str | None, thousands: int) -> Rates | None:
-    """Public rates for a request with this many thousand input tokens; some rise with size.
+def listed_price(model: str, provider: str | None, url: str | None, thousands: int) -> Price | None:
+    """The public price of a request with this many thousand input tokens; some rise with size.
 
     Reading them off once a size is a hundred times quicker than pricing each reply.
     """
@@ -57,7 +57,7 @@ def listed_rates(model: str, provider: str | None, url: str | None, thousands: i
         return float(price.total_price * 1_000_000 / size)
 
     try:
-        return Rates(
+        return Price(
             rate(),
             rate(output_tokens=size) - rate(),
             rate(cache_read_tokens=size),

@@ -8,15 +8,15 @@ from typing import Any
 
 from promptlab.content import now
 from promptlab.errors import PromptlabError
-from promptlab.models import model_for
 from promptlab.models.base import Call, Model
 from promptlab.models.blocking import wait_for
 from promptlab.models.budget import Budget
 from promptlab.models.claude import Claude
 from promptlab.models.dispatch import Dispatch, Limits
-from promptlab.models.function import Function
+from promptlab.models.function import FunctionModel
 from promptlab.models.hosted import Hosted
-from promptlab.models.prices import stated_rates
+from promptlab.models.prices import stated_price
+from promptlab.models.providers import model_for
 from promptlab.privacy.secrets import known_secrets, without
 from promptlab.store.cache import Cache
 from promptlab.values.messages import Messages
@@ -40,7 +40,7 @@ class Session:
         self.budget, self.limits, self.batch = budget, limits, batch
         self.finished, self.concurrency = 0, 1
         self._cache, self._fresh, self._secrets = cache, fresh, known_secrets()
-        self._prices = {name: stated_rates(name, price) for name, price in (prices or {}).items()}
+        self._prices = {name: stated_price(name, price) for name, price in (prices or {}).items()}
         self._models: dict[tuple[Any, str | None], Model] = {}
         self._checked: dict[int, tuple[Variant, Model]] = {}
 
@@ -59,17 +59,17 @@ class Session:
 
     def _new_model(self, variant: Variant) -> Model:
         model = model_for(variant)
-        if isinstance(model, Function) and model.identity:
+        if isinstance(model, FunctionModel) and model.identity:
             for other in self._models.values():
-                twin = isinstance(other, Function) and other.identity == model.identity
+                twin = isinstance(other, FunctionModel) and other.identity == model.identity
                 if twin and other.function != model.function:  # type: ignore[attr-defined]
                     raise PromptlabError(
                         f"Two different functions are both {model.name}, so they would share "
                         "cached replies. Give each its own version."
                     )
         if isinstance(model, Hosted):
-            model.stated_rates = self._prices.get(str(variant.model), self._prices.get(model.name))
-            if self.budget.cap < float("inf") and not model.rates():
+            model.stated_price = self._prices.get(str(variant.model), self._prices.get(model.name))
+            if self.budget.cap < float("inf") and not model.price():
                 raise PromptlabError(
                     f"budget_usd cannot be held: the price of {model.name} is unknown. State it: "
                     f'prices={{"{model.name}": {{"input": 2, "output": 8}}}}, for a million tokens.'
@@ -120,7 +120,7 @@ class Session:
         for call in unanswered(calls):
             if self.batch and isinstance(call.model, Claude):
                 batched[call.model.identity].append(call)
-            elif isinstance(call.model, Hosted | Function):
+            elif isinstance(call.model, Hosted | FunctionModel):
                 at_once.append(call)
             else:
                 local[call.model].append(call)

@@ -1,1 +1,1 @@
-"""Prompts as code: release files, their stages, and the check that guards them."""
+"""Prompts as code: release files, their evidence and their stages."""

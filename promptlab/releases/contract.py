@@ -6,7 +6,7 @@ from typing import Any
 from promptlab.errors import PromptlabError, unknown
 from promptlab.releases.folder import Folder
 from promptlab.releases.load import Release, build
-from promptlab.releases.records import numbers
+from promptlab.releases.records import version_key
 from promptlab.values.variant import Variant
 
 BUMPS = ("major", "minor", "patch")
@@ -47,8 +47,8 @@ def next_version(
     """
     if bump not in (None, *BUMPS):
         raise unknown("bump", bump, BUMPS)
-    taken = [numbers(version) for version in folder.versions()]
-    wished = numbers(asked) if asked else None
+    taken = [version_key(version) for version in folder.versions()]
+    wished = version_key(asked) if asked else None
     if not taken:
         return _spelt(wished or (1, 0, 0))
     latest = build(folder, folder.record(_spelt(taken[0])), verify=False)
@@ -63,7 +63,7 @@ def next_version(
     if base is None or bump == "major":
         major = max(taken[0][0] + 1, wished[0] if wished else 0)
         return _spelt(wished if wished and wished[0] == major else (major, 0, 0))
-    own = numbers(base.version)
+    own = version_key(base.version)
     free = wished and wished not in taken and (wished[0] == own[0] or wished[0] > taken[0][0])
     if wished and free and wished > own and not bump:
         return _spelt(wished)

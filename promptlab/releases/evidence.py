@@ -6,15 +6,15 @@ from typing import TYPE_CHECKING, Any
 from promptlab.errors import PromptlabError
 from promptlab.releases.conditions import by_own_gate, corpus_changed
 from promptlab.releases.folder import Folder
-from promptlab.releases.plan import Plan
 from promptlab.releases.records import Record, is_removal, storable
+from promptlab.releases.suite import Suite
+from promptlab.values.gate import PROMOTE
+from promptlab.values.metrics import USAGE
 from promptlab.values.variant import Variant
 
 if TYPE_CHECKING:
-    from promptlab.analysis.decide import Verdict
+    from promptlab.decision.decide import Verdict
     from promptlab.results.results import Results
-
-_COSTS = ("latency_ms", "input_tokens", "output_tokens", "cost_usd")
 
 
 def challenger(verdict: Any) -> Variant:
@@ -35,9 +35,9 @@ def challenger(verdict: Any) -> Variant:
 
 def under_own_gate(verdict: "Verdict", folder: Folder) -> tuple["Verdict", list[str]]:
     """A pass under some other gate, decided again under the prompt's, with a note to say so."""
-    if verdict.outcome != "promote" or by_own_gate(folder, storable(verdict.evidence)):
+    if verdict.outcome != PROMOTE or by_own_gate(folder, storable(verdict.evidence)):
         return verdict, []
-    from promptlab.analysis.decide import decide
+    from promptlab.decision.decide import decide
 
     try:
         again = decide(verdict.results, folder.gate, baseline=verdict.baseline)
@@ -68,7 +68,7 @@ def summarise(verdict: "Verdict", folder: Folder) -> tuple[Record, Record]:
         "baseline_hash": baseline and baseline.hash,
         "cases_hash": results.cases.hash,
         "cases_date": results.cases.date,
-        **Plan(folder).locate(results.cases),
+        **Suite(folder).locate(results.cases),
         "scorers": dict(results.scorers),
         "served_model": served_models(results, verdict.challenger),
         "measured_at": min(rows["served_at"].dropna(), default=None),
@@ -77,7 +77,7 @@ def summarise(verdict: "Verdict", folder: Folder) -> tuple[Record, Record]:
     }
     board = results.leaderboard().to_frame().set_index("variant").loc[verdict.challenger]
     board = board.rename({"mean": results.metrics[0]})
-    means = {name: board[name] for name in (*results.metrics, *_COSTS) if name in board}
+    means = {name: board[name] for name in (*results.metrics, *USAGE) if name in board}
     means["failure_rate"] = rows["error"].notna().mean()
     return _known(entry), _known(means)
 

@@ -23,10 +23,11 @@ from promptlab.releases.stages import append_evidence
 from promptlab.store.root import user_name
 from promptlab.validation import checked
 from promptlab.values.functions import is_unversioned
+from promptlab.values.gate import PROMOTE
 from promptlab.values.variant import Variant
 
 if TYPE_CHECKING:
-    from promptlab.analysis.decide import Verdict
+    from promptlab.decision.decide import Verdict
 
 _PROSE = {
     "changelog": "Change", "reason": "Reason", "expected_effect": "Expected effect", "risk": "Risk",
@@ -68,7 +69,7 @@ def export(
         verdict, notes = under_own_gate(source, folder)
         entry, metrics = summarise(verdict, folder)
     refuse_secrets(keys | {"evidence": entry})
-    passed = entry.get("outcome") == "promote" and by_own_gate(folder, entry)
+    passed = entry.get("outcome") == PROMOTE and by_own_gate(folder, entry)
     author = user_name(folder.root)
     with folder.locked():
         if release := _with_hash(folder, variant.hash):
@@ -77,7 +78,7 @@ def export(
                 amend(release.path, unsaid)
                 release = build(folder, folder.record(release.version))
             if entry:
-                if entry["outcome"] == "promote" and predates_rollback(
+                if entry["outcome"] == PROMOTE and predates_rollback(
                     verdict, release.record["history"]
                 ):
                     entry["void"], passed = True, False

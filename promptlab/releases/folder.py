@@ -10,7 +10,7 @@ from pathlib import Path
 
 from promptlab.errors import PromptlabError, unknown
 from promptlab.files.text import explained
-from promptlab.releases.records import STAGES, VERSION, Record, numbers, read_record
+from promptlab.releases.records import STAGES, VERSION, Record, read_record, version_key
 from promptlab.store.root import find_root, state_dir
 
 Root = str | os.PathLike[str] | None
@@ -105,7 +105,7 @@ class Folder:
 
 @lru_cache(maxsize=256)
 def _ranked(names: str) -> list[str]:
-    return sorted((found[0] for found in _FILES.findall(names)), key=numbers, reverse=True)
+    return sorted((found[0] for found in _FILES.findall(names)), key=version_key, reverse=True)
 
 
 def _stated_stage(path: str) -> bytes | None:

@@ -1,7 +1,7 @@
 """Releases, and finding the one that a reference names."""
 
 import time
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
@@ -147,3 +147,13 @@ def measured(evidence: Mapping[str, Any]) -> str:
     if evidence.get("n"):
         text += f" on {evidence['n']} {'users' if evidence.get('kind') == 'live' else 'cases'}"
     return f"{text}: {evidence.get('outcome')}{', void' if evidence.get('void') else ''}."
+
+
+def every_release(folder: Folder) -> Iterator[tuple[str, Release | PromptlabError]]:
+    """Each version, the highest first, then any package: as a release, or why it is not one."""
+    for version in folder.versions() + [SOURCE] * folder.manifest.exists():
+        try:
+            record = read_package(folder) if version == SOURCE else folder.record(version)
+            yield version, build(folder, record)
+        except PromptlabError as error:
+            yield version, error

@@ -89,7 +89,7 @@ def is_removal(move: Record) -> bool:
     return move.get("action") == "rollback" and move.get("to") == "archived"
 
 
-def numbers(version: str) -> tuple[int, ...]:
+def version_key(version: str) -> tuple[int, ...]:
     """A version as numbers, so that 1.10.0 outranks 1.9.0."""
     return tuple(map(int, version.split(".")))
 

@@ -19,7 +19,7 @@ from promptlab.releases.folder import Folder, Root
 from promptlab.releases.load import Release, build, load
 from promptlab.releases.mirror import follow
 from promptlab.releases.package import SOURCE
-from promptlab.releases.records import STAGES, Record, amend, is_removal, numbers, storable
+from promptlab.releases.records import STAGES, Record, amend, is_removal, storable, version_key
 from promptlab.store.root import user_name
 
 if TYPE_CHECKING:
@@ -173,7 +173,9 @@ def _target(folder: Folder, current: Record, confirm: bool) -> Record:
             "Promote the version that you want, with new evidence or an override."
         )
     restored = build(folder, target)
-    changed = ["MAJOR version"] if numbers(version)[0] != numbers(current["version"])[0] else []
+    changed = (
+        ["MAJOR version"] if version_key(version)[0] != version_key(current["version"])[0] else []
+    )
     with suppress(PromptlabError):  # a release that no longer loads is one to get away from
         changed += breaks(build(folder, current), restored)
     if changed and not confirm:

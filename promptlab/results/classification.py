@@ -8,7 +8,7 @@ import pandas as pd
 
 from promptlab.display import Block, Heading, Shown, Table
 from promptlab.errors import PromptlabError
-from promptlab.results.failures import answers, heat_map
+from promptlab.results.failures import answers
 from promptlab.scorers.structured import categories, category
 
 if TYPE_CHECKING:
@@ -53,10 +53,10 @@ class Confusion(Shown):
 
     def plot(self) -> "Plot":
         """The matrix, shaded by each cell's share of its row."""
-        from promptlab.display.plots import label
+        from promptlab.display.plots import heat_map, shortened
 
         shares = self.matrix.div(self.matrix.sum(axis=1), axis=0)
-        plot = heat_map(shares, self.matrix, label(self.variant))
+        plot = heat_map(shares, self.matrix, shortened(self.variant))
         plot.axes[0].set(xlabel="given", ylabel="expected")
         plot.axes[0].xaxis.set_label_position("top")
         return plot

@@ -4,7 +4,6 @@ from collections import Counter
 from dataclasses import dataclass
 from typing import TYPE_CHECKING
 
-import numpy as np
 import pandas as pd
 
 from promptlab.content import as_text
@@ -29,10 +28,9 @@ _TYPES = {
     "undeclared_tool forbidden_sql low_safety",
     "scoring": "score_error",
 }
-STAGES = {kind: stage for stage, kinds in _TYPES.items() for kind in kinds.split()}
+CAUSES = {kind: stage for stage, kinds in _TYPES.items() for kind in kinds.split()}
 """The stage of each built-in failure type. A type of one's own counts as generation."""
 
-MAX_PLOT_ROWS = 120
 _FEWEST_CASES, _NEARLY_ALL = 5, 0.95
 
 
@@ -74,6 +72,8 @@ class Failures(Shown):
 
     def plot(self) -> "Plot":
         """A heat map of the shares."""
+        from promptlab.display.plots import heat_map
+
         shares = self._shares()
         keys = self.counts["n"].reset_index().itertuples(index=False)
         names = [f"{' · '.join(map(str, key))} ({n:,})" for *key, n in keys]
@@ -83,39 +83,11 @@ class Failures(Shown):
 
 
 def _stage(kind: str) -> str:
-    return STAGES.get(kind, "generation")
+    return CAUSES.get(kind, "generation")
 
 
 def _percent(share: float) -> str:
     return f"{share:.1%}" if share >= 0.001 else "<0.1%" if share else "0"
-
-
-def heat_map(shares: pd.DataFrame, texts: pd.DataFrame, title: str) -> "Plot":
-    """A grid of cells, each shaded by its share and labelled with its text unless that is 0."""
-    from promptlab.display.plots import figure, label, name_rows, wrapped
-
-    rows, columns = shares.shape
-    if max(rows, columns) > MAX_PLOT_ROWS:
-        raise PromptlabError(
-            f"{rows:,} by {columns:,} cells are too many to plot; the most is {MAX_PLOT_ROWS} a "
-            "side. Read .to_frame()."
-        )
-    margin = 2.5 + 0.08 * min(48, max(map(len, shares.index)))
-    few = columns <= 6  # then there is room to write their names level
-    each = 1.4 if few else 0.6 if columns <= 12 else 0.3
-    plot, axes = figure(1.3 if few else 3.3, margin + each * columns)
-    axes.imshow(shares, cmap="Blues", vmin=0, vmax=1, aspect="auto")
-    for row, column in np.argwhere(shares.to_numpy() > 0).tolist():
-        tint = "white" if shares.to_numpy()[row, column] > 0.55 else "black"
-        text = str(texts.iat[row, column])
-        axes.text(column, row, text, ha="center", va="center", color=tint, fontsize=9)
-    names = [wrapped(name, 16) if few else label(name, 36) for name in shares.columns]
-    name_rows(plot, shares.index)
-    axes.xaxis.tick_top()
-    axes.set_xticks(range(columns), names, rotation=0 if few else 90)
-    plot.suptitle(title)
-    axes.grid(False)
-    return plot
 
 
 def failure_table(results: "Results", by: str | None = None) -> Failures:

@@ -9,6 +9,7 @@ import pandas as pd
 from promptlab.display import Block, Heading, Shown, Table, counted, dollars, number
 from promptlab.results.failures import constant_answers
 from promptlab.results.results import Results
+from promptlab.values.metrics import USAGE
 from promptlab.values.reply import NOT_RUN, REFUSED, TRUNCATED
 
 if TYPE_CHECKING:
@@ -35,7 +36,7 @@ class Leaderboard(Shown):
         """`variant, mean, low, high, n`, other metrics' means, then serving figures and counts."""
         results, rows = self.results, self.results.rows
         ran = rows["stop_reason"] != NOT_RUN
-        figures = rows[["latency_ms", "input_tokens", "output_tokens", "cost_usd"]]
+        figures = rows[list(USAGE)]
         counts = pd.DataFrame({
             "failed": rows["error"].notna() & ran,
             "not_run": ~ran,
@@ -96,6 +97,9 @@ class Leaderboard(Shown):
             f"New spending: {spent}."
             + (f" MLflow run {results.run_id}." if results.run_id else ""),
         ]
+
+    def appendix(self) -> list[Block]:
+        return self.results.appendix()
 
     def _label(self, name: str) -> str:
         marked = name == self.results.baseline and name != "baseline"

@@ -1,6 +1,6 @@
 """The outcome of a run: one row for each variant, case and repeat."""
 
-from collections.abc import Collection, Mapping
+from collections.abc import Collection, Iterable, Mapping
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
@@ -10,6 +10,7 @@ import pandas as pd
 from promptlab.display import Block, Heading, Shown, counted
 from promptlab.errors import PromptlabError, listed, unknown
 from promptlab.values.cases import Cases
+from promptlab.values.metrics import USAGE
 from promptlab.values.variant import Variant
 
 if TYPE_CHECKING:
@@ -23,7 +24,7 @@ COLUMNS = (
     "failure", "score_error",
 )  # fmt: skip
 _TYPES: dict[str, Any] = dict.fromkeys(COLUMNS, "str") | {"repeat": int, "cached": bool}
-_TYPES |= dict.fromkeys(["latency_ms", "input_tokens", "output_tokens", "cost_usd"], float)
+_TYPES |= dict.fromkeys(USAGE, float)
 _TYPES |= dict.fromkeys(["tool_calls", "retrieved", "sources"], object)
 
 
@@ -165,18 +166,20 @@ class Results(Shown):
     def blocks(self) -> list[Block]:
         return self.leaderboard().blocks()
 
-    def appendix(self, names: Collection[str] = ()) -> list[Block]:
-        """For a saved page: the cases, scorers and variants, or only the variants in `names`."""
-        cases, blocks = self.cases, list[Block]()
-        if not names and self.metrics and len(self.variants) > 1:
-            blocks += self.side_by_side().blocks()
+    def appendix(self) -> list[Block]:
+        compared = self.metrics and len(self.variants) > 1
+        return (self.side_by_side().blocks() if compared else []) + self.tested(self.variants)
+
+    def tested(self, names: Iterable[str]) -> list[Block]:
+        """An account of the cases, the scorers and these variants."""
+        cases = self.cases
         source = f" from {Path(cases.source).name}" if cases.source else ""
-        blocks += [
+        blocks: list[Block] = [
             Heading("What was tested"),
             f"{counted(len(cases), 'case')}{source}, dated {cases.date}, hash {cases.hash[:12]}. "
             f"Scorers: {', '.join(self.scorers) or 'none'}.",
         ]
-        for name in names or self.variants:
+        for name in names:
             if variant := self.variants.get(name):
                 blocks += [f"{name} ({variant.hash[:12]}):", *Variant.blocks(variant)[1:]]
         return blocks

@@ -62,3 +62,6 @@ class SideBySide(Shown):
             "listed in that order.",
             Table(shown, {"input": lambda text: text if len(text) < 300 else text[:300] + "…"}, 15),
         ]
+
+    def appendix(self) -> list[Block]:
+        return self.results.tested([self.challenger, self.baseline])

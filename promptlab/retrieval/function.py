@@ -11,7 +11,7 @@ from promptlab.values.retriever import Passage, Retriever
 
 
 @dataclass(frozen=True)
-class Function(Retriever):
+class FunctionRetriever(Retriever):
     """Asks a function for each query. One named by a profile is imported on first use."""
 
     identity: str
@@ -62,4 +62,4 @@ def from_function(function: Any) -> Retriever:
             f"{function!r:.80} is not a retriever. Give BM25(corpus), Dense(corpus), "
             "Hybrid(corpus), or a function from a query to passages."
         )
-    return Function(identify(function), function)
+    return FunctionRetriever(identify(function), function)

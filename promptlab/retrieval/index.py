@@ -17,15 +17,15 @@ from promptlab.extras import require
 from promptlab.store.memo import remembered
 from promptlab.store.weights import Weights, quickened
 from promptlab.values.retriever import Passage
+from promptlab.values.words import UNSPACED
 
-Scores = NDArray[np.float32]
+Relevance = NDArray[np.float32]
 FUSION_DEPTH, FUSION_OFFSET = 100, 60
 _BLOCK = 128
 _RANKING = ("ForSequenceClassification", "ForCausalLM")
 
-_UNSPACED = r"\p{Han}\p{Hiragana}\p{Katakana}ー\p{Thai}\p{Lao}\p{Khmer}\p{Myanmar}"
 _RUN = regex.compile(
-    rf"(?V1)(\p{{Hangul}}+)|([{_UNSPACED}]+)|([[\p{{L}}\p{{M}}\p{{N}}]--[\p{{Hangul}}{_UNSPACED}]]+)"
+    rf"(?V1)(\p{{Hangul}}+)|([{UNSPACED}]+)|([[\p{{L}}\p{{M}}\p{{N}}]--[\p{{Hangul}}{UNSPACED}]]+)"
 )
 
 
@@ -59,7 +59,7 @@ class Index:
 
     def __init__(self, passages: list[Passage]) -> None:
         self.passages = passages
-        self._vectors: dict[Weights, Scores] = {}
+        self._vectors: dict[Weights, Relevance] = {}
 
     @cached_property
     def _bm25(self) -> Any:
@@ -74,12 +74,12 @@ class Index:
         engine.index((rows, ids), show_progress=len(rows) > 100_000, leave_progress=False)
         return engine
 
-    def by_words(self, queries: Sequence[str]) -> Iterator[Scores]:
+    def by_words(self, queries: Sequence[str]) -> Iterator[Relevance]:
         """Each passage's BM25 score, for one query after another."""
         engine = self._bm25
         return (engine.get_scores_from_ids(engine.get_tokens_ids(terms(q))) for q in queries)
 
-    def by_meaning(self, queries: Sequence[str], model: Weights) -> Iterator[Scores]:
+    def by_meaning(self, queries: Sequence[str], model: Weights) -> Iterator[Relevance]:
         """Each passage's cosine with the query; all zero for a blank query."""
         if model not in self._vectors:
             texts = [passage.text for passage in self.passages]
@@ -92,7 +92,7 @@ class Index:
         )
 
 
-def best(scores: Scores, count: int) -> list[int]:
+def best(scores: Relevance, count: int) -> list[int]:
     """The positions of the highest scores. Of equals, the earlier comes first."""
     if count >= len(scores):
         return list(np.argsort(-scores, kind="stable"))
@@ -102,7 +102,7 @@ def best(scores: Scores, count: int) -> list[int]:
     return [*above[np.argsort(-scores[above], kind="stable")], *ties]
 
 
-def fused(*rankings: Scores) -> Scores:
+def fused(*rankings: Relevance) -> Relevance:
     """Reciprocal rank fusion. A passage that scored exactly zero was not found by that method."""
     total = np.zeros_like(rankings[0])
     for scores in rankings:
@@ -125,7 +125,7 @@ def reranked(
     ]
 
 
-def _infer(model: Weights, method: str, items: Sequence[Any], *, keep: bool) -> Scores:
+def _infer(model: Weights, method: str, items: Sequence[Any], *, keep: bool) -> Relevance:
     """A row for each item. A lone query is live traffic, so nothing of it is kept."""
 
     def compute(new: list[Any]) -> Iterator[bytes]:

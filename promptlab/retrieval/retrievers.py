@@ -12,15 +12,15 @@ from promptlab.content import as_text
 from promptlab.display.progress import progress
 from promptlab.errors import PromptlabError, unknown
 from promptlab.retrieval.corpus import LONGEST, Corpus, passages, tidy
-from promptlab.retrieval.function import Function
+from promptlab.retrieval.function import FunctionRetriever
 from promptlab.store.weights import Weights, find_weights
 from promptlab.validation import check_number
 from promptlab.values.cases import Case
-from promptlab.values.messages import same_text
 from promptlab.values.retriever import Passage, Retriever
+from promptlab.values.words import same_text
 
 if TYPE_CHECKING:
-    from promptlab.retrieval.index import Index, Scores
+    from promptlab.retrieval.index import Index, Relevance
 
 EMBEDDER = "sentence-transformers/all-MiniLM-L6-v2"
 RERANKER = "cross-encoder/ms-marco-MiniLM-L6-v2"
@@ -109,7 +109,7 @@ class Indexed(Retriever):
         return [found[query][: self.k] for query in queries]
 
     @abstractmethod
-    def _scores(self, index: "Index", queries: Sequence[str]) -> Iterator["Scores"]: ...
+    def _scores(self, index: "Index", queries: Sequence[str]) -> Iterator["Relevance"]: ...
 
     def _weights(self, name: str) -> Weights:
         return find_weights(name, self.corpus.root)
@@ -152,7 +152,7 @@ class BM25(Indexed):
     'Laptops last 3 years.'
     """
 
-    def _scores(self, index: "Index", queries: Sequence[str]) -> Iterator["Scores"]:
+    def _scores(self, index: "Index", queries: Sequence[str]) -> Iterator["Relevance"]:
         return index.by_words(queries)
 
 
@@ -166,14 +166,14 @@ class Dense(Indexed):
 
     model: str = EMBEDDER
 
-    def _scores(self, index: "Index", queries: Sequence[str]) -> Iterator["Scores"]:
+    def _scores(self, index: "Index", queries: Sequence[str]) -> Iterator["Relevance"]:
         return index.by_meaning(queries, self._weights(self.model))
 
 
 class Hybrid(Dense):
     """Merges the rankings of `BM25` and `Dense` by reciprocal rank, with the same options."""
 
-    def _scores(self, index: "Index", queries: Sequence[str]) -> Iterator["Scores"]:
+    def _scores(self, index: "Index", queries: Sequence[str]) -> Iterator["Relevance"]:
         from promptlab.retrieval.index import fused
 
         return map(fused, index.by_words(queries), super()._scores(index, queries))
@@ -189,7 +189,7 @@ def from_profile(profile: Mapping[str, Any], root: Path, *, usable: bool = True)
     kind = str(options.pop("kind", "bm25")).lower()
     kinds: dict[str, type[Indexed]] = {"bm25": BM25, "dense": Dense, "hybrid": Hybrid}
     if kind == "function":
-        return Function(str(options.get("function")))
+        return FunctionRetriever(str(options.get("function")))
     if kind not in kinds:
         raise unknown("kind", kind, [*kinds, "function"], "the retriever")
     pinned = options.pop("corpus_hash", None)
@@ -207,7 +207,7 @@ def from_profile(profile: Mapping[str, Any], root: Path, *, usable: bool = True)
     return kinds[kind](corpus, **options)
 
 
-def _top(index: "Index", query: str, scores: "Scores", count: int) -> list[Passage]:
+def _top(index: "Index", query: str, scores: "Relevance", count: int) -> list[Passage]:
     from promptlab.retrieval.index import best
 
     if index.passages[0].case is None:

@@ -12,7 +12,7 @@ from promptlab.errors import PromptlabError, unknown
 from promptlab.models.budget import Budget
 from promptlab.models.dispatch import Limits
 from promptlab.models.session import Session
-from promptlab.running.forecast import Estimate
+from promptlab.running.estimate import Estimate
 from promptlab.store.cache import open_cache
 from promptlab.validation import check_number
 

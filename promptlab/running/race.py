@@ -19,8 +19,8 @@ from promptlab.results.results import Results
 from promptlab.running.runner import Runner
 from promptlab.stats.power import DISCORDANCE, Noise
 from promptlab.stats.sequential import INFLATION, RACING, Plan, cap, spaced
-from promptlab.store import tries
 from promptlab.store.root import find_root
+from promptlab.store.tries import count_tries
 from promptlab.validation import check_number
 from promptlab.values.cases import Case
 from promptlab.values.variant import Variant
@@ -113,7 +113,7 @@ def race(
             raise PromptlabError("A race needs a baseline, a challenger and a scorer. Add them.")
         order = sorted(runner.cases, key=_shuffled)
         hashes = [variant.hash for variant in runner.variants.values()]
-        tried = tries.count(find_root(), runner.cases, runner.variants[base], hashes)
+        tried = count_tries(find_root(), runner.cases, runner.variants[base], hashes)
         runner.advance(runner.variants, order[:PILOT])
         seen, scores = min(PILOT, len(order)), _scores(runner, metric)
         if scores.pass_fail and gain > 1:
@@ -129,7 +129,7 @@ def race(
             if size > seen:
                 runner.advance([base, *racing], order[seen:size])
                 seen, scores = size, _scores(runner, metric)
-            winner = _judge(plan, look, scores, standings, runner.stopped)
+            winner = _settle(plan, look, scores, standings, runner.stopped)
             standings.show()
         record = asdict(plan) | {
             "looks": list(looks), "metric": scores.metric, "tries": tried.divisor,
@@ -162,7 +162,7 @@ def _planned(scores: Scores) -> Noise:
     return Noise() if noise.pass_fail and noise.square < _SURELY_NOISIER else noise
 
 
-def _judge(
+def _settle(
     plan: Plan, look: int, scores: Scores, standings: _Standings, stopped: bool
 ) -> str | None:
     """Apply the plan's rule to a round, update the standings, and give the winner if any."""
@@ -172,7 +172,9 @@ def _judge(
     values = scores.sign * scores.averaged(np.where(scores.blank, np.nan, scores.rows))[[0, *rows]]
     a, b = scores.pushed(0, rows, up=scores.sign < 0)
     span = np.maximum(scores.span(a, b), scores.span(values[0], values[1:]))
-    found, won = plan.judge(look, values, scores.sign * (b - a), span, scores.sheet.groups)
+    found, won = plan.standings_after(
+        look, values, scores.sign * (b - a), span, scores.sheet.groups
+    )
     gains = pd.DataFrame(values[1:] - values[0]).mean(axis="columns")
     for name, standing, gain in zip(names, found, gains, strict=True):
         standing = "stopped" if stopped and (won is None and standing == RACING) else standing

@@ -4,7 +4,7 @@ from collections.abc import Mapping, Sequence
 from typing import Any
 
 from promptlab.results.results import Results
-from promptlab.running.forecast import Estimate
+from promptlab.running.estimate import Estimate
 from promptlab.running.runner import Runner
 from promptlab.values.variant import Variant
 

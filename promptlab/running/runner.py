@@ -10,21 +10,18 @@ from typing import Any, NamedTuple, Self
 import pandas as pd
 
 from promptlab.content import as_text
-from promptlab.display import dollars
 from promptlab.errors import PromptlabError, listed
 from promptlab.models.base import Call
 from promptlab.models.dispatch import OVER_BUDGET
-from promptlab.models.session import Session
 from promptlab.privacy.secrets import known_secrets, without
 from promptlab.results.results import COLUMNS, Results, typed
-from promptlab.running.forecast import ASSUMED_OUTPUT_TOKENS, Estimate, forecast
-from promptlab.running.judging import asker, judge_calls
+from promptlab.running.calling import asker, budget_notes, judge_calls, make_with_progress
+from promptlab.running.estimate import ASSUMED_OUTPUT_TOKENS, Estimate, estimated
 from promptlab.running.options import Options
-from promptlab.running.progress import make_with_progress
 from promptlab.running.scoring import Scoring
 from promptlab.scorers.base import Answer
-from promptlab.store import tries
 from promptlab.store.root import find_root
+from promptlab.store.tries import record_tries
 from promptlab.tracking.log import log_results
 from promptlab.values.cases import Case, read_cases
 from promptlab.values.reply import Reply
@@ -117,7 +114,7 @@ class Runner:
             self._judging = judge_calls(
                 self._session, self._scoring.scorers, self._answers(rows)[0]
             )
-        return forecast(calls | self._judging, batch=self.options.batch)
+        return estimated(calls | self._judging, batch=self.options.batch)
 
     def advance(self, names: Iterable[str], cases: Sequence[Case]) -> None:
         """Get and score the replies of these variants to these cases."""
@@ -236,23 +233,8 @@ class Runner:
         results = replace(results, notes=(*results.notes, *notes), **race)
         for spent in (self._rows, self._used, self._frames):  # makes room for logging
             spent.clear()
-        tries.record(find_root(), list(self.variants.values()), self.cases, results.rows)
+        record_tries(find_root(), list(self.variants.values()), self.cases, results.rows)
         return log_results(results, self.options.name) if self.options.log else results
-
-
-def budget_notes(session: Session) -> tuple[str, ...]:
-    """What to tell a reader if the budget cut the work short."""
-    budget = session.budget
-    if not budget.exhausted:
-        return ()
-    unseen = (
-        f", and lost replies may have cost {dollars(budget.doubtful)}" if budget.doubtful else ""
-    )
-    return (
-        f"The budget of {dollars(budget.cap)} stopped this run: {dollars(budget.spent)} was spent"
-        f"{unseen}. The next call could have passed the cap by running to its max_tokens. "
-        "Run again to go on from here.",
-    )
 
 
 def _named(given: Any) -> dict[str, Variant]:

@@ -10,10 +10,9 @@ from promptlab.errors import PromptlabError
 from promptlab.files.columns import find, need
 from promptlab.files.tables import read_table
 from promptlab.results.results import COLUMNS, Results, cells, typed
-from promptlab.running.forecast import forecast
-from promptlab.running.judging import asker, judge_calls
+from promptlab.running.calling import asker, budget_notes, judge_calls
+from promptlab.running.estimate import estimated
 from promptlab.running.options import Options
-from promptlab.running.runner import budget_notes
 from promptlab.running.scoring import Scoring, joined
 from promptlab.scorers.base import Answer
 from promptlab.tracking.log import log_results
@@ -38,7 +37,7 @@ def score(data: Any, scorers: Any, **options: Any) -> Results:
     answers, missed = _answers(before)
     with settings.session() as session:
         judging = judge_calls(session, scoring.scorers, answers)
-        settings.allow(forecast(judging, batch=settings.batch))
+        settings.allow(estimated(judging, batch=settings.batch))
         session.prepare([call for calls in judging.values() for call in calls])
         columns = scoring.columns(answers, missed, asker(session))
     metrics, versions = scoring.metrics(), {s.name: s.version for s in scoring.scorers}

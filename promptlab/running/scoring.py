@@ -6,7 +6,7 @@ from typing import Any
 
 from promptlab.content import encodable
 from promptlab.errors import PromptlabError
-from promptlab.results.failures import STAGES
+from promptlab.results.failures import CAUSES
 from promptlab.scorers.base import Answer, Ask, Score, Scorer, as_scorer
 from promptlab.values.reply import NOT_RUN, REFUSED, TRUNCATED
 
@@ -110,7 +110,7 @@ def joined(first: str | None, second: str | None, by: str = ", ") -> str | None:
 
 def _stands_without_answer(failure: str) -> bool:
     """A missing answer explains a wrong one, but not a leak or a missed source."""
-    return any(STAGES.get(kind) in ("safety", "retrieval") for kind in failure.split(", "))
+    return any(CAUSES.get(kind) in ("safety", "retrieval") for kind in failure.split(", "))
 
 
 def _score_all(scorer: Scorer, answers: list[Answer], ask: Ask) -> Sequence[Score | Exception]:

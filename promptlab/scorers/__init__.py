@@ -5,7 +5,7 @@ Use one bare, as in `[rouge]`, or call it with options by name, as in `[rouge(st
 
 from promptlab.scorers.base import Answer, Score, Scorer
 from promptlab.scorers.grounding import expected_sources, must_contain, recall_at_k
-from promptlab.scorers.judges import PairwiseJudge, PassFailJudge, RubricJudge
+from promptlab.scorers.judging.judges import PairwiseJudge, PassFailJudge, RubricJudge
 from promptlab.scorers.overlap import rouge
 from promptlab.scorers.safety import (
     expected_refusal,

@@ -11,9 +11,10 @@ import regex
 from promptlab.errors import PromptlabError
 from promptlab.extras import require
 from promptlab.scorers.base import Answer, Ask, Score
-from promptlab.scorers.text import UNSPACED, Graded, folded
+from promptlab.scorers.text import Graded, folded
 from promptlab.values.cases import Case
 from promptlab.values.variant import Variant
+from promptlab.values.words import UNSPACED
 
 MAX_WORDS = 200_000
 _BATCH = 256

@@ -12,9 +12,7 @@ from promptlab.errors import PromptlabError
 from promptlab.scorers.base import Answer, Score
 from promptlab.scorers.builtin import Builtin, references
 from promptlab.values.cases import Case
-
-UNSPACED = r"\p{Han}\p{Hiragana}\p{Katakana}ー\p{Thai}\p{Lao}\p{Khmer}\p{Myanmar}"
-"""Scripts that put no spaces between words. Each of their characters counts as one."""
+from promptlab.values.words import UNSPACED
 
 _SIGN = r"(?<![\p{Latin}\d)%-])-"
 _TOKEN = regex.compile(

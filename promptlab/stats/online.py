@@ -7,7 +7,8 @@ import numpy as np
 from numpy.typing import ArrayLike, NDArray
 from scipy import special
 
-Floats = NDArray[np.float64]
+from promptlab.stats.paired import Floats
+
 Codes = NDArray[np.integer[Any]]
 
 _RARE = 30  # under this many events the jackknife often finds too little variance, or none
@@ -15,7 +16,7 @@ _TAIL = 5  # requests that must lie beyond a quantile for it to have an interval
 
 
 @dataclass(frozen=True)
-class Estimate:
+class ArmTest:
     """A challenger against the control.
 
     Attributes:
@@ -36,7 +37,7 @@ class Estimate:
     pooled: float = 0
     skew: float = 0
 
-    def wary(self, null: float = 0) -> "Estimate":
+    def wary(self, null: float = 0) -> "ArmTest":
         """This, less sure if it stands on the side of `null` where skew brings false findings.
 
         A small arm that has missed its long tail looks both different and steady. The factor is
@@ -71,11 +72,11 @@ class Estimate:
         return self.size / planned * (np.log(400) + np.log(np.log(400) + 1))
 
 
-def rates(k0: Any, n0: Any, k1: Any, n1: Any) -> Estimate:
+def rates(k0: Any, n0: Any, k1: Any, n1: Any) -> ArmTest:
     """The Agresti–Caffo comparison of two rates among independent users."""
     (p0, v0), (p1, v1) = _padded(k0, n0), _padded(k1, n1)
     size = 4.0 * n0 * n1 / (n0 + n1)
-    return Estimate(k0 / n0, k1 / n1, p1 - p0, np.sqrt(v0 + v1), size, np.minimum(n0, n1))
+    return ArmTest(k0 / n0, k1 / n1, p1 - p0, np.sqrt(v0 + v1), size, np.minimum(n0, n1))
 
 
 def _padded(events: Any, n: Any, pad: float = 1) -> tuple[Any, Any]:
@@ -133,7 +134,7 @@ class Design:
 
     def compare(
         self, values: Floats, quantile: float | None = None, scale: float = 1
-    ) -> list[Estimate]:
+    ) -> list[ArmTest]:
         """Each challenger's mean (or quantile) less `scale` times the control's. NaN is missing.
 
         Stages are compared apart and averaged with Mantel–Haenszel weights, so a ramp cannot
@@ -173,10 +174,10 @@ class Design:
 
     def _contrast(
         self, controls: list["_Cell"], arms: list["_Cell"], rate: bool, scale: float
-    ) -> Estimate:
+    ) -> ArmTest:
         pairs = [(c, t) for c, t in zip(controls, arms, strict=True) if c.n and t.n]
         if not pairs:
-            return Estimate(np.nan, np.nan, np.nan, np.nan, np.nan, 0)
+            return ArmTest(np.nan, np.nan, np.nan, np.nan, np.nan, 0)
         alone = rate and all(cell.n == cell.users for pair in pairs for cell in pair)
         sound = [(c, t) for c, t in pairs if alone or np.isfinite(c.variance + t.variance)]
         pairs = sound or pairs
@@ -204,7 +205,7 @@ class Design:
             variance = 2 * (size / users) ** 2
         shape = () if alone else _pooled(pairs, sizes / sizes.sum())
         se = np.sqrt(variance)
-        return Estimate(sides[0], sides[1], center, se, 4 * sizes.sum(), users, df, *shape)
+        return ArmTest(sides[0], sides[1], center, se, 4 * sizes.sum(), users, df, *shape)
 
     @staticmethod
     def _distinct(cells: tuple["_Cell", ...]) -> int:

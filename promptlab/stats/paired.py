@@ -11,11 +11,12 @@ from numpy.typing import ArrayLike, NDArray
 from scipy import special
 
 Array = NDArray[Any]
+Floats = NDArray[np.float64]
 NOISE = 1e-12  # relative to the scores; less than this is rounding, as between 0.3 and 0.1 + 0.2
 
 
 @dataclass(frozen=True)
-class Estimate:
+class PairedTest:
     """A mean difference with one or more t-distributions for it, of which the least sure prevails.
 
     Attributes:
@@ -50,7 +51,7 @@ class Estimate:
 
 def padded_t(
     differences: ArrayLike, span: ArrayLike = 1.0, groups: Array | None = None
-) -> Estimate:
+) -> PairedTest:
     """A one-sample t-test with two more differences, `+span` and `-span`.
 
     The two stand for the large loss that a small sample has not met yet.
@@ -74,7 +75,7 @@ def padded_t(
         fits = [_padded(n, total, np.einsum("...i,...i", values, values), span)]
         if groups is not None:
             fits.append(_jackknife(values, known, span, groups))
-        return Estimate(np.asarray(n), total / n, *map(np.array, zip(*fits, strict=True)))
+        return PairedTest(np.asarray(n), total / n, *map(np.array, zip(*fits, strict=True)))
 
 
 def _padded(n: Any, total: Any, squares: Any, span: ArrayLike) -> tuple[Array, ...]:
@@ -109,14 +110,14 @@ def score_span(a: Array, b: Array) -> Array:
     return np.asarray(np.where(high - low > NOISE * size, high - low, np.maximum(size, 1)))
 
 
-def plain_t(differences: Array, span: ArrayLike) -> Estimate:
+def plain_t(differences: Array, span: ArrayLike) -> PairedTest:
     """The textbook paired t-test. Where the differences do not vary it is undefined, and padded."""
     padded = padded_t(differences, span)
     squares = np.nansum(np.square(differences - padded.mean[..., None]), axis=-1)
     se = np.sqrt(squares / np.maximum(padded.n * (padded.n - 1), 1))
     fits = (padded.mean, padded.center), (se, padded.se), (padded.n - 1, padded.df)
     usable = se > NOISE * np.asarray(span)
-    return Estimate(padded.n, padded.mean, *(np.where(usable, *fit) for fit in fits))
+    return PairedTest(padded.n, padded.mean, *(np.where(usable, *fit) for fit in fits))
 
 
 def mcnemar(wins: Array, losses: Array, n: Array, alpha: float) -> tuple[Array, Array, Array]:

@@ -6,7 +6,8 @@ import numpy as np
 from numpy.typing import NDArray
 from scipy.special import stdtrit
 
-Floats = NDArray[np.float64]
+from promptlab.stats.paired import Floats
+
 Range = tuple[float, float]
 
 _MOST_CATEGORIES = 11

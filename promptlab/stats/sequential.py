@@ -61,7 +61,7 @@ class Plan:
     alpha: float
     power: float = 0.8
 
-    def judge(
+    def standings_after(
         self, look: int, scores: Array, worst: Array, span: ArrayLike, groups: Array | None = None
     ) -> tuple[list[str], int | None]:
         """Each challenger's standing after a look, and the winner's position if there is one.
@@ -102,7 +102,7 @@ class Plan:
         for look, size in enumerate(self.looks):
             calls, seen = calls + (len(racing) + 1) * (size - seen), size
             known = scores[[0, *racing], :size]
-            standings, won = self.judge(look, known, known[1:] - known[0], span)
+            standings, won = self.standings_after(look, known, known[1:] - known[0], span)
             if won is not None:
                 return racing[won], calls
             racing = [row for row, end in zip(racing, standings, strict=True) if end == RACING]

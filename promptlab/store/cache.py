@@ -95,7 +95,7 @@ def open_cache(root: Path | None = None) -> Iterator[Cache]:
             cache.commit()
 
 
-def prune(root: Path | None, days: float) -> int:
+def prune_replies(root: Path | None, days: float) -> int:
     """Delete replies stored more than `days` ago, and count them."""
     with database(state_dir(root) / "cache.db", _SCHEMA, FORMAT) as db:
         gone = db.execute("DELETE FROM replies WHERE stored < ?", [time.time() - days * 86400])

@@ -63,7 +63,7 @@ class Tries:
         return self.count * later * (2 * self.reading**2 if self.reading > 1 else 1)
 
 
-def record(root: Path, variants: Sequence[Variant], cases: Cases, rows: pd.DataFrame) -> None:
+def record_tries(root: Path, variants: Sequence[Variant], cases: Cases, rows: pd.DataFrame) -> None:
     """Note a run's tries. `variants` has the baseline first, and `rows` is as in `Results`."""
     rows = rows[rows["error"].notna() | rows["output"].notna()]
     if rows["error"].notna().all():
@@ -83,7 +83,7 @@ def record(root: Path, variants: Sequence[Variant], cases: Cases, rows: pd.DataF
         )
 
 
-def count(
+def count_tries(
     root: Path, cases: Cases, baseline: Variant | None, hashes: Sequence[str], metric: str = ""
 ) -> Tries:
     """The tries that bear on an experiment, its own included whether or not they are on record.

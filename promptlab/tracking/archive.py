@@ -16,7 +16,7 @@ FILE_NAME = "results.json"
 _PLAIN = [f.name for f in fields(Results) if f.name not in ("rows", "variants", "cases", "run_id")]
 
 
-def dump(results: Results, about: dict[str, str]) -> str:
+def dump_results(results: Results, about: dict[str, str]) -> str:
     """The document. `about` holds the experiment's name, time and commit."""
     cases = results.cases
     document = {
@@ -39,7 +39,7 @@ def dump(results: Results, about: dict[str, str]) -> str:
     return f'{text(document)[:-1]},"rows":{{{rows}}}}}'
 
 
-def load(text: str, root: Path) -> tuple[Results, dict[str, str]]:
+def load_results(text: str, root: Path) -> tuple[Results, dict[str, str]]:
     """The results in a document, and what it says about them. No model or corpus is touched."""
     document = json.loads(text)
     check_format(document, FORMAT, "This experiment")

@@ -12,7 +12,7 @@ from promptlab.display import Block, Shown, Table, dollars
 from promptlab.errors import PromptlabError
 from promptlab.results.results import Results
 from promptlab.store.root import find_root, state_dir
-from promptlab.tracking import archive
+from promptlab.tracking.archive import FILE_NAME, load_results
 from promptlab.tracking.client import connect
 from promptlab.tracking.log import KIND_TAG, log_waiting
 
@@ -77,8 +77,8 @@ def reopen(run_id: str) -> Results:
         if KIND_TAG not in run.data.tags:
             raise PromptlabError(f"MLflow run {run_id} was not made by promptlab.")
         run_id = run.data.tags.get("mlflow.parentRunId", run_id)
-        path = state_dir(root) / "artifacts" / run_id / "artifacts" / archive.FILE_NAME
+        path = state_dir(root) / "artifacts" / run_id / "artifacts" / FILE_NAME
         if not path.exists():  # MLflow records absolute paths, which a moved lab outlives
-            path = Path(client.download_artifacts(run_id, archive.FILE_NAME, folder))
+            path = Path(client.download_artifacts(run_id, FILE_NAME, folder))
         text = path.read_text("utf-8")
-    return replace(archive.load(text, root)[0], run_id=run_id)
+    return replace(load_results(text, root)[0], run_id=run_id)

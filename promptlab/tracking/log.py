@@ -19,12 +19,13 @@ from typing import Any
 import pandas as pd
 
 from promptlab.content import as_text
-from promptlab.display import Table, counted, shown
+from promptlab.display import Table, counted
+from promptlab.display.shown import for_terminal
 from promptlab.errors import PromptlabError
 from promptlab.files.text import write_text
 from promptlab.results.results import Results
 from promptlab.store.root import find_root, git, state_dir
-from promptlab.tracking import archive
+from promptlab.tracking.archive import FILE_NAME, dump_results, load_results
 from promptlab.tracking.client import connect
 from promptlab.tracking.prompts import prompt_version
 from promptlab.values.variant import Variant
@@ -40,11 +41,9 @@ def log_results(results: Results, name: str | None) -> Results:
     prompt = next(origins, name or "promptlab")
     about = {"name": name or prompt, "prompt": prompt, "time": str(time.time_ns() // 10**6)}
     about["commit"] = git(root, "rev-parse", "HEAD") or ""
-    path = (
-        state_dir(root) / "unlogged" / f"{about['time']}-{os.urandom(4).hex()}" / archive.FILE_NAME
-    )
+    path = state_dir(root) / "unlogged" / f"{about['time']}-{os.urandom(4).hex()}" / FILE_NAME
     results = replace(results, name=about["name"])
-    document = archive.dump(results, about)
+    document = dump_results(results, about)
     try:
         with connect(root) as client:
             write_text(path, document)
@@ -62,8 +61,8 @@ def log_results(results: Results, name: str | None) -> Results:
 
 def log_waiting(client: Any, root: Path) -> None:
     """Log the results that were kept while MLflow was down."""
-    for path in sorted(state_dir(root).glob(f"unlogged/*/{archive.FILE_NAME}")):
-        _log(client, root, path, *archive.load(path.read_text("utf-8"), root))
+    for path in sorted(state_dir(root).glob(f"unlogged/*/{FILE_NAME}")):
+        _log(client, root, path, *load_results(path.read_text("utf-8"), root))
 
 
 def _log(client: Any, root: Path, path: Path, results: Results, about: dict[str, str]) -> str:
@@ -117,7 +116,7 @@ def _log(client: Any, root: Path, path: Path, results: Results, about: dict[str,
 def _ranking(board: pd.DataFrame, names: Mapping[str, str]) -> str:
     """The leaders for a run's page, which reads Markdown: indented, names stay text."""
     table = board[list(names)].rename(columns=names).reset_index()
-    return textwrap.indent(shown.as_text([Table(table, most=20)]), "    ")[:4000]
+    return textwrap.indent(for_terminal([Table(table, most=20)]), "    ")[:4000]
 
 
 def _experiment(client: Any, root: Path, name: str) -> str:

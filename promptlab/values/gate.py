@@ -12,6 +12,8 @@ from promptlab.files.documents import read_yaml
 from promptlab.validation import Kinds, check_format, check_number, checked
 
 FORMAT = 1
+PROMOTE, REJECT, INCONCLUSIVE = "promote", "reject", "inconclusive"  # of a verdict, offline or live
+PASS, FAIL, UNKNOWN = "pass", "fail", "insufficient data"  # of one limit
 SECTIONS = ("stages", "check", "rollout", "rollback_rules")
 LIMITS = ("min", "max", "max_drop", "max_rise", "max_ratio")
 # An `object` is left to a check of its own, which can say more of what is allowed.

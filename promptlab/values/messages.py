@@ -13,6 +13,7 @@ from promptlab.values.cases import Case
 from promptlab.values.retriever import Passage, Retriever
 from promptlab.values.schema import violation_finder
 from promptlab.values.template import template
+from promptlab.values.words import same_text
 
 if TYPE_CHECKING:
     from promptlab.values.variant import Variant
@@ -26,11 +27,6 @@ class Rendered:
 
     messages: Messages
     retrieved: Sequence[Passage] = ()
-
-
-def same_text(text: str) -> str:
-    """Text without the case and spacing that do not make it a different question."""
-    return " ".join(text.casefold().split())
 
 
 class Renderer:

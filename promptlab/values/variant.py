@@ -169,15 +169,15 @@ class Variant(Shown):
 
     def request(self, /, **inputs: Any) -> dict[str, Any]:
         """The arguments for the provider's SDK."""
-        return dict(_above("models").sdk_arguments(self, self.render(**inputs)))
+        return dict(_above("models.direct").sdk_arguments(self, self.render(**inputs)))
 
     def __call__(self, /, **inputs: Any) -> str:
         """Retrieve, send and extract exactly as `run` does, with no cache or MLflow."""
-        return str(_above("models").call(self, inputs))
+        return str(_above("models.direct").call(self, inputs))
 
     async def acall(self, /, **inputs: Any) -> str:
         """Call the variant from asynchronous code."""
-        return str(await _above("models").acall(self, inputs))
+        return str(await _above("models.direct").acall(self, inputs))
 
     def to_frame(self) -> "pd.DataFrame":
         import pandas as pd

@@ -1,7 +1,6 @@
 """What git knows of a prompt: which files changed since a ref, and what it was before."""
 
 import tarfile
-from collections.abc import Iterator
 from contextlib import suppress
 from dataclasses import dataclass, replace
 from pathlib import Path
@@ -10,8 +9,7 @@ from tempfile import TemporaryDirectory
 from promptlab.content import digest
 from promptlab.errors import PromptlabError
 from promptlab.releases.folder import Folder
-from promptlab.releases.load import Release, build
-from promptlab.releases.package import SOURCE, read_package
+from promptlab.releases.load import Release, every_release
 from promptlab.store.root import git
 from promptlab.values.gate import SECTIONS, read_gate, read_section
 
@@ -57,7 +55,7 @@ class Changes:
             then, rules = replace(folder, path=Path(scratch, inner)), None
             with suppress(PromptlabError):
                 rules = rules_hash(then)
-            return [r for _, r in releases(then) if isinstance(r, Release)], rules
+            return [r for _, r in every_release(then) if isinstance(r, Release)], rules
 
 
 def rules_hash(folder: Folder) -> str | None:
@@ -66,13 +64,3 @@ def rules_hash(folder: Folder) -> str | None:
         return None
     sections = [read_section(folder.gate, name) for name in SECTIONS]
     return digest([read_gate(folder.gate).content, sections])
-
-
-def releases(folder: Folder) -> Iterator[tuple[str, Release | PromptlabError]]:
-    """Each version, the highest first, then any package: as a release, or why it is not one."""
-    for version in folder.versions() + [SOURCE] * folder.manifest.exists():
-        try:
-            record = read_package(folder) if version == SOURCE else folder.record(version)
-            yield version, build(folder, record)
-        except PromptlabError as error:
-            yield version, error

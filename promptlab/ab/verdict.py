@@ -7,26 +7,20 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 import pandas as pd
 
-from promptlab.ab.logs import Metric, Unlogged, measure, times
+from promptlab.ab.logs import Unlogged, times
+from promptlab.ab.metrics import Metric, read_metric
 from promptlab.ab.traffic import Traffic
-from promptlab.display import Block, Heading, Shown, Table, number
+from promptlab.display import Block, Heading, Shown, Table, amount
 from promptlab.errors import PromptlabError
-from promptlab.stats.online import Estimate
+from promptlab.stats.online import ArmTest
 from promptlab.stats.paired import holm
+from promptlab.values.gate import INCONCLUSIVE, PROMOTE, REJECT
 
 if TYPE_CHECKING:
     from promptlab.display.plots import Plot
 
 _BESIDE = ("p95_latency_ms", "p99_latency_ms", "cost_usd", "output_tokens")
 _MOST_LOOKS, _MOST_BANDS = 60, 4
-
-
-def figure(value: float, rate: bool, sign: str = "", *, unit: bool = True) -> str:
-    """A level, or with a sign a difference. Rates are in percent, and theirs in points."""
-    if not rate or np.isnan(value):  # a request's cost needs more than three decimals
-        return format(value, f"{sign}.3g") if 0 < abs(value) < 0.1 else number(value, sign)
-    text = format(100 * value, sign + (".2g" if 0 < abs(value) < 0.00995 else ".1f"))
-    return text + (" points" * unit if sign else "%")
 
 
 @dataclass(frozen=True, eq=False, repr=False, kw_only=True)
@@ -46,7 +40,7 @@ class LiveVerdict(Shown):
     metric: Metric
     arms: tuple[str, ...]
     users: tuple[int, ...]
-    estimates: tuple[Estimate, ...]
+    estimates: tuple[ArmTest, ...]
     sample_ratio_ok: bool | None
     read: str
     margin: float
@@ -56,7 +50,7 @@ class LiveVerdict(Shown):
     reasons: tuple[str, ...] = ()
     users_in_both: int = 0
     planned: int | None = None
-    worst: tuple[Estimate | None, ...] = ()
+    worst: tuple[ArmTest | None, ...] = ()
     beside: tuple[Metric, ...] = ()
     traffic: Traffic | None = None
     _unread: list[str] = field(default_factory=list, init=False)
@@ -64,16 +58,16 @@ class LiveVerdict(Shown):
     @property
     def outcome(self) -> str:
         """`promote` if any challenger wins, `reject` if all lose, else `inconclusive`."""
-        if "promote" in self.outcomes:
-            return "promote"
-        return "reject" if set(self.outcomes) == {"reject"} else "inconclusive"
+        if PROMOTE in self.outcomes:
+            return PROMOTE
+        return REJECT if set(self.outcomes) == {REJECT} else INCONCLUSIVE
 
     @property
     def winner(self) -> str | None:
         """The best of the arms that beat the control. It need not have beaten the others."""
         sign = 1 if self.metric.higher_is_better else -1
         found = zip(self.estimates, self.arms[1:], self.outcomes, strict=True)
-        won = [(sign * each.center, arm) for each, arm, outcome in found if outcome == "promote"]
+        won = [(sign * each.center, arm) for each, arm, outcome in found if outcome == PROMOTE]
         return max(won)[1] if won else None
 
     @property
@@ -101,7 +95,7 @@ class LiveVerdict(Shown):
             raise PromptlabError(f"Each of {len(self.arms) - 1} arms has a {key}. See .to_frame().")
         return float(self.rows(self.metric, self.estimates)[0][key])
 
-    def ends(self, metric: Metric, estimate: Estimate) -> tuple[float, float]:
+    def ends(self, metric: Metric, estimate: ArmTest) -> tuple[float, float]:
         """An estimate's interval. With too little traffic it is every value that there could be."""
         most = 1 if metric.rate else np.inf
         low, high = estimate.interval(self.planned)
@@ -127,7 +121,7 @@ class LiveVerdict(Shown):
             others = {metric.name: metric for metric in self.beside}
             for name in _BESIDE:
                 try:
-                    others.setdefault(name, measure(self.traffic.frame, name))
+                    others.setdefault(name, read_metric(self.traffic.frame, name))
                 except Unlogged:
                     continue
                 except PromptlabError as error:
@@ -158,12 +152,12 @@ class LiveVerdict(Shown):
     def blocks(self) -> list[Block]:
         rows, costs = [], []
         for metric, row in self._table:
-            low, high = (figure(row[end], metric.rate, "+", unit=False) for end in ("low", "high"))
+            low, high = (amount(row[end], metric.rate, "+", unit=False) for end in ("low", "high"))
             rows.append({
                 "metric": metric.name, "arm": row["arm"], "users": row["n"],
-                "control": figure(row["baseline_mean"], metric.rate),
-                "challenger": figure(row["mean"], metric.rate),
-                "difference": figure(row["diff"], metric.rate, "+"),
+                "control": amount(row["baseline_mean"], metric.rate),
+                "challenger": amount(row["mean"], metric.rate),
+                "difference": amount(row["diff"], metric.rate, "+"),
                 "change": row["diff"] / abs(row["baseline_mean"] or np.nan),
                 "95% interval": f"{low} to {high}" if np.isfinite(row["low"]) else "too few",
                 "p": row["p_adjusted"],
@@ -200,7 +194,7 @@ class LiveVerdict(Shown):
         return plots.forest(
             [f"{r['arm']}: {m.name}" for m, r in table],
             *(np.multiply([r[key] for _, r in table], scale) for key in ("diff", "low", "high")),
-            xlabel=f"Change from {plots.label(self.arms[0])} ({unit}), with 95% interval",
+            xlabel=f"Change from {plots.shortened(self.arms[0])} ({unit}), with 95% interval",
             colors=[(plots.GREY, plots.GREEN, plots.RED)[_lean(*each)] for each in table],
         )
 
@@ -211,7 +205,7 @@ class LiveVerdict(Shown):
         scale = 100 if self.metric.rate else 1
         shown = self.days.tail(len(self.arms) - 1).sort_values("p").head(_MOST_BANDS)
         for arm, rows in self.days[self.days["arm"].isin(shown["arm"])].groupby("arm", sort=False):
-            (line,) = axes.plot(rows["day"], scale * rows["diff"], "o-", label=plots.label(arm))
+            (line,) = axes.plot(rows["day"], scale * rows["diff"], "o-", label=plots.shortened(arm))
             band = (scale * rows["low"], scale * rows["high"])
             axes.fill_between(rows["day"], *band, color=line.get_color(), alpha=0.18)
         last = np.abs(shown[["low", "high"]].to_numpy()).max()
@@ -219,23 +213,14 @@ class LiveVerdict(Shown):
             bottom, top = axes.get_ylim()
             axes.set_ylim(max(bottom, -3 * scale * last), min(top, 3 * scale * last))
         axes.axhline(0, color=plots.GREY, linewidth=1, linestyle="--")
-        axes.set_ylabel(f"Change in {plots.label(self.metric.name)}{' (points)' * (scale > 1)}")
+        axes.set_ylabel(f"Change in {plots.shortened(self.metric.name)}{' (points)' * (scale > 1)}")
         axes.set_title(
-            f"Against {plots.label(self.arms[0], 28)}: 95% interval, valid at every look"
+            f"Against {plots.shortened(self.arms[0], 28)}: 95% interval, valid at every look"
         )
         some = f"The {len(shown)} clearest of {len(self.arms) - 1}"
         axes.legend(title=some if len(shown) < len(self.arms) - 1 else None, fontsize="small")
-        time_axis(axes)
+        plots.time_axis(axes)
         return plot
-
-
-def time_axis(axes: Any) -> None:
-    """Label a time axis briefly."""
-    from matplotlib.dates import AutoDateLocator, ConciseDateFormatter
-
-    axes.xaxis.set_major_locator(locator := AutoDateLocator(minticks=3, maxticks=9))  # type: ignore[no-untyped-call]
-    axes.xaxis.set_major_formatter(ConciseDateFormatter(locator))  # type: ignore[no-untyped-call]
-    axes.set_xlabel("Time (UTC)")
 
 
 def _lean(metric: Metric, row: dict[str, Any]) -> int:

@@ -56,11 +56,13 @@ class Bias(Shown):
         """The two preferences, beside the half that an indifferent judge would give."""
         from promptlab.display.plots import forest
 
-        measure, _, share, low, high = (column for _, column in self.frame[1:].items())
-        return forest(measure, share, low, high, xlabel="share, with 95% interval", reference=0.5)
+        measure_bias, _, share, low, high = (column for _, column in self.frame[1:].items())
+        return forest(
+            measure_bias, share, low, high, xlabel="share, with 95% interval", reference=0.5
+        )
 
 
-def measure(results: Any, metric: str) -> Bias:
+def measure_bias(results: Any, metric: str) -> Bias:
     """The bias that a pairwise judge's columns show, in `Results` or a table."""
     table = read_table(results.to_frame() if isinstance(results, Shown) else results)
     rows = []

@@ -65,7 +65,7 @@ class Estimate(Shown):
         ]
 
 
-def forecast(calls: Mapping[str, Sequence[Call]], *, batch: bool) -> Estimate:
+def estimated(calls: Mapping[str, Sequence[Call]], *, batch: bool) -> Estimate:
     """Estimate named groups of calls. A reply is taken to be as long as the group's cached ones."""
     rows, counted = [], set[Call]()
     for name, own in calls.items():
@@ -83,8 +83,8 @@ def forecast(calls: Mapping[str, Sequence[Call]], *, batch: bool) -> Estimate:
             length = min(length, model.max_tokens(new[0].request))
             inputs, outputs = tokens * len(new), length * len(new)
             cost = most = None
-            if rates := model.rates(tokens):
-                cost = rates.cost(Reply(input_tokens=inputs, output_tokens=outputs, batched=batch))
+            if price := model.price(tokens):
+                cost = price.cost(Reply(input_tokens=inputs, output_tokens=outputs, batched=batch))
                 most = fmean(most_cost(call, batch=batch) or 0 for call in sample) * len(new)
         rows.append(
             row

@@ -6,20 +6,18 @@ from typing import Any
 import numpy as np
 from scipy import special
 
-from promptlab.analysis.compare import signed
-from promptlab.analysis.guardrails import FAIL, PASS, Check
 from promptlab.analysis.scores import Scores
-from promptlab.display import counted, number
+from promptlab.decision.guardrails import Check
+from promptlab.display import counted, number, signed
 from promptlab.errors import PromptlabError
-from promptlab.stats.paired import Estimate
-from promptlab.values.gate import Gate
+from promptlab.stats.paired import PairedTest
+from promptlab.values.gate import FAIL, INCONCLUSIVE, PASS, PROMOTE, REJECT, Gate
 
-PROMOTE, REJECT, INCONCLUSIVE = "promote", "reject", "inconclusive"
 USUAL_GAIN = 0.05  # of the scores' range; planned for when the cases at hand show no gain
 
 
 @dataclass
-class Finding:
+class Ruling:
     """A challenger's standing, as it is worked out.
 
     Attributes:
@@ -53,23 +51,23 @@ class Finding:
             self.reasons += said
 
 
-def alone(scores: Scores, gate: Gate) -> Finding:
-    """The finding for a first release, which has no baseline to beat."""
+def alone(scores: Scores, gate: Gate) -> Ruling:
+    """The ruling for a first release, which has no baseline to beat."""
     sheet, known = scores.sheet, scores.by_case[0][~np.isnan(scores.by_case[0])]
     if not sheet.results and not (gate.floors or gate.guardrails):
         raise PromptlabError(
             f"Only {sheet.names[0]!r} is in {sheet.place}. Add a challenger, or set floors."
         )
     if scores.blank.all():
-        return Finding(0, INCONCLUSIVE, [f"it has no {scores.metric} score."])
+        return Ruling(0, INCONCLUSIVE, [f"it has no {scores.metric} score."])
     said = (
         f"it has no baseline to beat, and {scores.metric} is {number(known.mean())} over "
         f"{counted(len(known), 'case')}{'' if gate.floors else '; the gate sets no floor'}."
     )
-    finding = Finding(0, PROMOTE, [said], {"n": len(known), "mean": float(known.mean())})
+    ruling = Ruling(0, PROMOTE, [said], {"n": len(known), "mean": float(known.mean())})
     if scores.missing.any():
-        finding.overrule(INCONCLUSIVE, f"{scores.gaps([0])}. Rerun them first.")
-    return finding
+        ruling.overrule(INCONCLUSIVE, f"{scores.gaps([0])}. Rerun them first.")
+    return ruling
 
 
 @dataclass(frozen=True)
@@ -86,18 +84,20 @@ class Trial:
         """The difference to beat."""
         return -self.scores.sign * self.gate.margin
 
-    def finding(self, other: int, divisor: float) -> Finding:
-        """A challenger's finding on the gate's metric, with alpha divided by `divisor`."""
+    def ruling(self, other: int, divisor: float) -> Ruling:
+        """A challenger's ruling on the gate's metric, with alpha divided by `divisor`."""
         scores, names, alpha = self.scores, self.scores.sheet.names, self.gate.alpha / divisor
         a, b = scores.by_case[self.base], scores.by_case[other]
         if not (both := ~np.isnan(b - a)).any() or scores.blank.all():
             said = f"no case has a {scores.metric} score for both it and {names[self.base]}."
-            return Finding(other, INCONCLUSIVE, [said])
+            return Ruling(other, INCONCLUSIVE, [said])
         test = scores.test(a, b)
         if self.calibration is not None:
             diff, low, high = self.calibration.difference(names[other], names[self.base], alpha)
             se = max((high - low) / 2, 1e-300) / -special.ndtri(alpha / 2)
-            test = Estimate(test.n, np.asarray(diff), *np.array([[(low + high) / 2], [se], [1e12]]))
+            test = PairedTest(
+                test.n, np.asarray(diff), *np.array([[(low + high) / 2], [se], [1e12]])
+            )
         low, high = map(float, test.interval(alpha))
         figures = {
             "n": int(test.n), "mean": float(b[both].mean()), "baseline_mean": float(a[both].mean()),
@@ -106,9 +106,7 @@ class Trial:
         }  # fmt: skip
         clear, above = low > self.null or high < self.null, low > self.null
         outcome = INCONCLUSIVE if not clear else PROMOTE if above == (scores.sign > 0) else REJECT
-        found = Finding(
-            other, outcome, [self._worded(figures, outcome)], figures, unclear=not clear
-        )
+        found = Ruling(other, outcome, [self._worded(figures, outcome)], figures, unclear=not clear)
         pair = [self.base, other]
         if clear and not scores.complete and not self._stands(other, test, above, alpha):
             found.overrule(
@@ -128,11 +126,11 @@ class Trial:
             ] * bool(explains)
         return found
 
-    def _beyond(self, test: Estimate, above: bool, alpha: float, shift: float = 0) -> bool:
+    def _beyond(self, test: PairedTest, above: bool, alpha: float, shift: float = 0) -> bool:
         return bool((test.p_above if above else test.p_below)(self.null + shift) < alpha / 2)
 
     def _stands(
-        self, other: int, test: Estimate, above: bool, alpha: float, truncated: bool = False
+        self, other: int, test: PairedTest, above: bool, alpha: float, truncated: bool = False
     ) -> bool:
         """Whether a clear difference stays so with missing, and truncated, scores against it."""
         worst, best = (
@@ -162,12 +160,12 @@ class Trial:
             f"{signed(figures['high'])})."
         )
 
-    def cases_needed(self, finding: Finding) -> tuple[int | None, str]:
-        """The fresh cases that would probably settle an unclear finding, and a sentence on it."""
+    def cases_needed(self, ruling: Ruling) -> tuple[int | None, str]:
+        """The fresh cases that would probably settle an unclear ruling, and a sentence on it."""
         if self.calibration is not None:
             return None, "More human labels would narrow the interval."
-        noise, margin = self.scores.noise(self.base, [finding.variant]), self.gate.margin
-        seen, usual = self.scores.sign * finding.figures["diff"], USUAL_GAIN * noise.span
+        noise, margin = self.scores.noise(self.base, [ruling.variant]), self.gate.margin
+        seen, usual = self.scores.sign * ruling.figures["diff"], USUAL_GAIN * noise.span
         if margin:
             gain = margin + (min(seen, 0) if seen > -margin / 2 else 0)
             aim = "that it is within the margin" + ", if it is no worse" * (gain == margin)
@@ -176,5 +174,5 @@ class Trial:
             aim = f"a gain of {number(gain)}"
         needed = max(noise.cases(gain, alpha=self.gate.alpha), int(self.gate.min_cases))
         said = f"About {needed:,} fresh cases would have an 80% chance of showing {aim}."
-        gaps = not self.scores.complete and self.scores.gaps([self.base, finding.variant])
+        gaps = not self.scores.complete and self.scores.gaps([self.base, ruling.variant])
         return needed, said + " Rerun the missing scores first." * bool(gaps)

@@ -6,23 +6,27 @@ from typing import Any
 
 import numpy as np
 
-from promptlab.ab.logs import Metric, measure, requests
-from promptlab.ab.result import LiveVerdict, figure
-from promptlab.ab.traffic import Split, Traffic, mismatch, read_split
+from promptlab.ab.logs import requests
+from promptlab.ab.metrics import Metric, read_metric
+from promptlab.ab.rules import PLANNED
+from promptlab.ab.split import Shares, mismatch, read_split
+from promptlab.ab.traffic import Traffic
+from promptlab.ab.verdict import LiveVerdict
+from promptlab.display import amount
 from promptlab.errors import PromptlabError
 from promptlab.files.columns import find
-from promptlab.stats.online import Estimate, rates
+from promptlab.stats.online import ArmTest, rates
 from promptlab.stats.paired import holm
 from promptlab.validation import check_number
+from promptlab.values.gate import INCONCLUSIVE, PROMOTE, REJECT
 
-PLANNED = 10_000
 FEWEST_USERS = 10
 _TOTALS = ("users", "visitors", "requests", "impressions")
 
 
 def test(
     log: Any, metric: str | Sequence[str] | None = None, *, arm: str | None = None,
-    control: object = None, unit: str | None = None, split: Split = None,
+    control: object = None, unit: str | None = None, split: Shares = None,
     higher_is_better: bool | None = None, margin: float = 0, prompt: str | None = None,
     experiment: str | None = None,
 ) -> LiveVerdict:  # fmt: skip
@@ -46,7 +50,7 @@ def test(
     traffic = Traffic(
         frame, arm=arm, control=control, unit=unit, prompt=prompt, experiment=experiment
     )
-    main = measure(frame, names[0], higher_is_better)
+    main = read_metric(frame, names[0], higher_is_better)
     if "=" in main.name and not np.nansum(main.values):
         raise PromptlabError(f"No request has {main.name}. Check the spelling of that label.")
     if traffic.user is None and (totals := find(frame.columns, *_TOTALS)):
@@ -54,9 +58,9 @@ def test(
             f"The column {totals} suggests that these rows are totals, and a log has a row a "
             "request. Use test_counts, or if a row is one user, name its id column with unit=."
         )
-    beside = tuple(measure(frame, name) for name in names[1:])
+    beside = tuple(read_metric(frame, name) for name in names[1:])
     check_number("margin", margin, 0)
-    return replace(judge(traffic, main, split, margin), beside=beside)
+    return replace(live_verdict(traffic, main, split, margin), beside=beside)
 
 
 def monitor(log: Any, metric: Any = None, *, planned: int = PLANNED, **options: Any) -> LiveVerdict:
@@ -73,7 +77,7 @@ def monitor(log: Any, metric: Any = None, *, planned: int = PLANNED, **options: 
 
 def test_counts(
     control: Sequence[float], treatment: Sequence[float] | Mapping[str, Sequence[float]], *,
-    split: Split = None, higher_is_better: bool = True, margin: float = 0, daily: bool = False,
+    split: Shares = None, higher_is_better: bool = True, margin: float = 0, daily: bool = False,
 ) -> LiveVerdict:  # fmt: skip
     """Compare rates, each given as (events, users). Each user counts once.
 
@@ -115,8 +119,8 @@ def _pair(arm: str, pair: Any) -> tuple[int, int]:
     )
 
 
-def judge(
-    traffic: Traffic, metric: Metric, split: Split, margin: float, planned: int | None = None
+def live_verdict(
+    traffic: Traffic, metric: Metric, split: Shares, margin: float, planned: int | None = None
 ) -> LiveVerdict:
     """The verdict on one metric of some traffic."""
     values, (counts, crossed) = metric.values[traffic.rows], traffic.users
@@ -136,7 +140,7 @@ def judge(
     compared = [s for s, row in zip(traffic.stages, counts) if row[0] and row[1:].any()]  # noqa: B905
     if 1 < np.count_nonzero(counts.sum(axis=1)) <= 12:
         notes.append(f"Compared within each stage that has both arms: {', '.join(compared)}.")
-    worst: list[Estimate | None] = [None] * (len(traffic.arms) - 1)
+    worst: list[ArmTest | None] = [None] * (len(traffic.arms) - 1)
     if missing.any():
         notes.append(f"{metric.name} is blank in {missing.sum():,} requests, which are left out.")
         worst = _worst_cases(traffic, metric, values, missing)
@@ -178,11 +182,11 @@ def _decided(verdict: LiveVerdict) -> LiveVerdict:
     outcomes, reasons = [], list(verdict.stops)
     for n, (arm, found) in enumerate(zip(verdict.arms[1:], verdict.estimates, strict=True)):
         low, high = (
-            figure(end, metric.rate, "+", unit=False) for end in verdict.ends(metric, found)
+            amount(end, metric.rate, "+", unit=False) for end in verdict.ends(metric, found)
         )
-        gap = figure(found.mean - found.baseline, metric.rate, "+")
+        gap = amount(found.mean - found.baseline, metric.rate, "+")
         said = f"{arm} against {verdict.arms[0]}: {metric.name} {gap} ({low} to {high})"
-        worst, outcome = verdict.worst[n] if verdict.worst else None, "inconclusive"
+        worst, outcome = verdict.worst[n] if verdict.worst else None, INCONCLUSIVE
         if np.isnan(found.se) or (found.users < FEWEST_USERS and np.isfinite(found.df)):
             said = f"{arm} has too little traffic side by side with {verdict.arms[0]} to judge."
         elif verdict.stops:
@@ -192,10 +196,10 @@ def _decided(verdict: LiveVerdict) -> LiveVerdict:
                 said += ", but the arms differ in how often it is blank, which could explain that."
             else:
                 better = differs[n] and sign * found.center > 0
-                outcome = "promote"
+                outcome = PROMOTE
                 said += ", which is better." if better else ", which is within the margin."
         elif differs[n] and sign * found.center < 0:
-            outcome, said = "reject", f"{said}, which is worse."
+            outcome, said = REJECT, f"{said}, which is worse."
         elif found.p(planned, bar) < 0.05 <= found.wary(bar).p(planned, bar):
             said += ", which could be chance, as the smaller arm may have missed rare extremes."
         else:

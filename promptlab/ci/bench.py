@@ -6,16 +6,16 @@ from dataclasses import dataclass
 from typing import Any
 
 from promptlab.analysis.compare import compare
+from promptlab.ci.report import CRASH, REGRESSION, WARNING, Finding
 from promptlab.display import number
 from promptlab.errors import PromptlabError, unknown
 from promptlab.releases.evidence import served_models
 from promptlab.releases.load import Release
-from promptlab.releases.plan import Plan
-from promptlab.releases.report import CRASH, PASS, REGRESSION, WARNING, Finding
+from promptlab.releases.suite import Suite
 from promptlab.results.results import Results
 from promptlab.running.run import run
 from promptlab.values.cases import Cases
-from promptlab.values.gate import Gate, read_gate
+from promptlab.values.gate import PASS, Gate, read_gate
 from promptlab.values.variant import Variant
 
 _ROUNDING = 1e-6  # evidence keeps six digits
@@ -23,23 +23,23 @@ _ROUNDING = 1e-6  # evidence keeps six digits
 
 @dataclass(frozen=True)
 class Bench:
-    """Runs one prompt's releases by its plan."""
+    """Runs one prompt's releases on its suite."""
 
-    plan: Plan
+    suite: Suite
     scorers: Sequence[Any]
     fresh: bool
 
     @property
     def _gate(self) -> Gate:
-        return read_gate(self.plan.folder.gate) if self.plan.folder.gate.exists() else Gate()
+        return read_gate(self.suite.folder.gate) if self.suite.folder.gate.exists() else Gate()
 
     def regressions(
         self, candidates: Sequence[Release], production: Release | None, tier: str
     ) -> Iterator[Finding]:
         """Each candidate, on its own model and each fallback, against production."""
-        own = [[each.replace(name=each.ref), *self.plan.fallbacks(each)] for each in candidates]
+        own = [[each.replace(name=each.ref), *self.suite.fallbacks(each)] for each in candidates]
         variants = list(dict.fromkeys(variant for group in own for variant in group))
-        for name, cases in self.plan.tier(tier).items():
+        for name, cases in self.suite.tier(tier).items():
             rule, baseline = f"{tier} tier on {name}", production
             if production and production not in candidates and not _takes(production, cases):
                 baseline, cause = None, "It takes other inputs, so there is no baseline."
@@ -52,7 +52,7 @@ class Bench:
             if len(results.variants) > len(first) > 0:
                 yield from self._falls(results, rule)
             else:
-                yield from self._floors(results, rule, held=name in self.plan.tier("regression"))
+                yield from self._floors(results, rule, held=name in self.suite.tier("regression"))
 
     def _falls(self, results: Results, rule: str) -> Iterator[Finding]:
         for metric, tolerance in self._tolerances(results, self._gate.metric).items():
@@ -83,8 +83,8 @@ class Bench:
             yield Finding(release.ref, "drift", WARNING, "It has no evidence to compare with.")
             return
         evidence = kept[-1] if kept else {}
-        same = self.plan.cases_of(evidence)
-        if not (cases := same or next(iter(self.plan.tier("regression").values()), None)):
+        same = self.suite.cases_of(evidence)
+        if not (cases := same or next(iter(self.suite.tier("regression").values()), None)):
             raise PromptlabError(f"The cases that {release.ref} was measured on are not in evals/.")
         results = self._run([release.replace(name=release.ref)], cases)
         yield from (gaps := list(_gaps(results, "drift")))
@@ -112,11 +112,11 @@ class Bench:
             yield Finding(release.ref, "drift", level, message + ("" if same else doubt))
 
     def _run(self, variants: list[Variant], cases: Cases) -> Results:
-        options = {key: self.plan.settings.get(key) for key in ("repeats", "budget_usd")}
+        options = {key: self.suite.settings.get(key) for key in ("repeats", "budget_usd")}
         return run(variants, cases, self.scorers, fresh=self.fresh, log=False, **options)  # type: ignore[arg-type]
 
     def _tolerances(self, results: Results, main: str | None) -> dict[str, float]:
-        return self.plan.tolerances(main or results.metrics[0])
+        return self.suite.tolerances(main or results.metrics[0])
 
     def _worse(self, results: Results, metric: str, change: float) -> float:
         gate = self._gate

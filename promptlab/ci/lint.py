@@ -5,15 +5,15 @@ from collections.abc import Iterator, Mapping, Sequence
 from datetime import date
 from typing import Any
 
+from promptlab.ci.report import INVALID, WARNING, Finding
 from promptlab.content import plain
 from promptlab.errors import PromptlabError, listed
-from promptlab.models import model_for
+from promptlab.models.providers import model_for
 from promptlab.privacy.personal import find_personal
 from promptlab.privacy.secrets import find_secret, placed_texts
 from promptlab.releases.conditions import corpus_changed, read_conditions
 from promptlab.releases.load import Release
-from promptlab.releases.plan import Plan
-from promptlab.releases.report import INVALID, WARNING, Finding
+from promptlab.releases.suite import Suite
 from promptlab.store.root import git
 from promptlab.values.cases import Cases
 from promptlab.values.schema import violation_finder
@@ -33,17 +33,17 @@ _BANS = re.compile("required|forbid|den[iy]|block")
 
 
 def lint_release(
-    release: Release, production: Release | None, plan: Plan, tools: set[str]
+    release: Release, production: Release | None, suite: Suite, tools: set[str]
 ) -> Iterator[Finding]:
     """What is wrong with a release. `tools` are those that any release of the prompt declares."""
     grave = INVALID if release.status in (*LIVE, "source") else WARNING
     rules = [
-        ("variables", INVALID, _variables(release, plan)),
+        ("variables", INVALID, _variables(release, suite)),
         ("tools", INVALID, _undeclared_tools(release, tools)),
-        ("parameters", WARNING, _parameters(release, plan)),
+        ("parameters", WARNING, _parameters(release, suite)),
         ("corpus", grave, _corpus(release)),
         ("evidence", INVALID, _evidence(release)),
-        ("stale cases", WARNING, _stale_evidence(release, plan)),
+        ("stale cases", WARNING, _stale_evidence(release, suite)),
         ("rollback", WARNING, _rollback(release)),
         ("tool rights", WARNING if release.record.get("risk") else INVALID,
          _tool_rights(release, production)),
@@ -52,11 +52,11 @@ def lint_release(
         yield from (Finding(release.ref, rule, level, message) for message in messages)
 
 
-def lint_data(subject: str, rows: Mapping[str, Any], plan: Plan) -> Iterator[Finding]:
+def lint_data(subject: str, rows: Mapping[str, Any], suite: Suite) -> Iterator[Finding]:
     """Secrets and personal data, by their place and kind. The values are never repeated."""
     if secret := find_secret(rows):
         yield Finding(subject, "secrets", INVALID, f"{secret}. Revoke it, and take it out.")
-    allowed = set(map(str, plan.settings.get("not_personal", ())))
+    allowed = set(map(str, suite.settings.get("not_personal", ())))
     found = dict.fromkeys(
         f"{place} ({kind})"
         for place, text in placed_texts(
@@ -70,20 +70,20 @@ def lint_data(subject: str, rows: Mapping[str, Any], plan: Plan) -> Iterator[Fin
         yield Finding(subject, "personal data", INVALID, f"Found in {listed(found)}. {advice}")
 
 
-def lint_cases(name: str, cases: Cases, plan: Plan) -> Iterator[Finding]:
+def lint_cases(name: str, cases: Cases, suite: Suite) -> Iterator[Finding]:
     """What is wrong with one of a prompt's case sets."""
-    subject, path = f"{plan.folder.name} {name} cases", str(plan.files[name])
-    yield from lint_data(subject, {"cases": {case.id: case.record() for case in cases}}, plan)
+    subject, path = f"{suite.folder.name} {name} cases", str(suite.files[name])
+    yield from lint_data(subject, {"cases": {case.id: case.record() for case in cases}}, suite)
     # A checkout dates every file today, so git knows better, unless the file has been edited.
-    edited = git(plan.folder.root, "status", "--porcelain", "--", path)
-    day = not edited and git(plan.folder.root, "log", "-1", "--format=%as", "--", path)
+    edited = git(suite.folder.root, "status", "--porcelain", "--", path)
+    day = not edited and git(suite.folder.root, "log", "-1", "--format=%as", "--", path)
     age = (date.today() - date.fromisoformat(day or cases.date)).days
-    if age > plan.settings["max_age_days"]:
+    if age > suite.settings["max_age_days"]:
         message = f"They have not changed for {age} days. Add cases from recent traffic."
         yield Finding(subject, "stale cases", WARNING, message)
 
 
-def _variables(release: Release, plan: Plan) -> Iterator[str]:
+def _variables(release: Release, suite: Suite) -> Iterator[str]:
     try:
         for key in ("input_schema", "output_schema"):
             violation_finder(release.content.get(key, {}), key)
@@ -99,16 +99,16 @@ def _variables(release: Release, plan: Plan) -> Iterator[str]:
             corpus = release.retriever.profile.get("corpus")
             if isinstance(corpus, str) and (release.folder.root / corpus).is_dir():
                 yield "It has a retriever, but no {context} to put the passages in. Add it."
-        for name, cases in plan.sets.items() if release.status in (*LIVE, "source") else ():
+        for name, cases in suite.sets.items() if release.status in (*LIVE, "source") else ():
             for case in cases:
                 release.renderer.values(case.inputs, f"{name} case {case.id!r}")
     except PromptlabError as error:
         yield str(error)
 
 
-def _parameters(release: Release, plan: Plan) -> Iterator[str]:
+def _parameters(release: Release, suite: Suite) -> Iterator[str]:
     """What a hosted model would refuse. Other models may not be installed where this runs."""
-    for variant in (release, *plan.fallbacks(release)):
+    for variant in (release, *suite.fallbacks(release)):
         try:
             if str(variant.model).startswith(("anthropic:", "openai:")):
                 model_for(variant).check(variant)
@@ -157,9 +157,9 @@ def _evidence(release: Release) -> Iterator[str]:
         )
 
 
-def _stale_evidence(release: Release, plan: Plan) -> Iterator[str]:
+def _stale_evidence(release: Release, suite: Suite) -> Iterator[str]:
     kept = [each for each in release.evidence if "cases_file" in each]
-    if kept and release.status in LIVE and plan.cases_of(kept[-1]) is None:
+    if kept and release.status in LIVE and suite.cases_of(kept[-1]) is None:
         yield f"{kept[-1]['cases_file']} has changed since it was measured. Measure it again."
 
 

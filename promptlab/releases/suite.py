@@ -13,7 +13,7 @@ from promptlab.files.tables import DOCUMENTS, SHEETS
 from promptlab.releases.folder import Folder
 from promptlab.releases.load import Release
 from promptlab.releases.package import eval_files
-from promptlab.releases.records import Record, numbers
+from promptlab.releases.records import Record, version_key
 from promptlab.validation import Kinds, check_number, checked
 from promptlab.values.cases import Case, Cases, read_cases
 from promptlab.values.gate import read_section
@@ -30,8 +30,8 @@ _FALLBACK: Kinds = {"model": str, "parameters": dict, "endpoint": str}
 _DEFAULTS: Record = {"tolerance": 0.02, "smoke_cases": 20, "repeats": 1, "max_age_days": 180}
 
 
-class Plan:
-    """A prompt's test settings, by key, with the defaults filled in."""
+class Suite:
+    """A prompt's case sets and scorers, and its `settings` with the defaults filled in."""
 
     def __init__(self, folder: Folder) -> None:
         self.folder, self.place = folder, f"check of {folder.gate}"
@@ -54,7 +54,7 @@ class Plan:
 
         def edition(path: Path) -> tuple[Any, ...]:
             last = path.stem.partition(".v")[2]
-            return numbers(last) if last.isdecimal() else (0,), path.name
+            return version_key(last) if last.isdecimal() else (0,), path.name
 
         return {path.name.split(".")[0]: path for path in sorted(found, key=edition)}
 

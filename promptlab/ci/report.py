@@ -7,11 +7,12 @@ from typing import TYPE_CHECKING
 from xml.etree import ElementTree
 
 from promptlab.display import Block, Heading, Shown, inert
+from promptlab.values.gate import PASS
 
 if TYPE_CHECKING:
     import pandas as pd
 
-PASS, WARNING, INVALID, REGRESSION, CRASH = "pass", "warning", "invalid", "regression", "crash"
+WARNING, INVALID, REGRESSION, CRASH = "warning", "invalid", "regression", "crash"
 EXIT_CODES = {CRASH: 2, REGRESSION: 1, INVALID: 3}  # the first that applies
 CHECKLIST = (
     "The changelog gives the change, its reason, its expected effect and its risk.",

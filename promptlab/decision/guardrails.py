@@ -7,12 +7,12 @@ from typing import Any
 import numpy as np
 
 from promptlab.analysis.scores import EVERY, Scores
-from promptlab.analysis.sheet import USAGE, Sheet
+from promptlab.analysis.sheet import Sheet
 from promptlab.display import number
 from promptlab.stats.paired import Array, padded_t, score_span
-from promptlab.values.gate import Gate, Guardrail
+from promptlab.values.gate import FAIL, PASS, UNKNOWN, Gate, Guardrail
+from promptlab.values.metrics import USAGE
 
-PASS, FAIL, UNKNOWN = "pass", "fail", "insufficient data"
 _WORDS = {
     "min": "at least {:g}",
     "max": "at most {:g}",

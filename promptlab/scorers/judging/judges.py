@@ -8,18 +8,18 @@ from typing import TYPE_CHECKING, Any, TypeVar
 from promptlab.content import as_text, digest
 from promptlab.errors import PromptlabError
 from promptlab.scorers.base import Answer, Ask, Job, Score, Scorer
-from promptlab.scorers.judges_reading import read_choice, read_scores
-from promptlab.scorers.judges_rubric import BETTER, Criteria, Rubric, rubric, shown_inputs
+from promptlab.scorers.judging.reading import read_choice, read_scores
+from promptlab.scorers.judging.rubric import BETTER, Criteria, Rubric, rubric, shown_inputs
 from promptlab.validation import check_number
 from promptlab.values.cases import Case
 from promptlab.values.reply import REFUSED, TRUNCATED, Reply
 from promptlab.values.variant import Variant
 
 if TYPE_CHECKING:
-    from promptlab.scorers.judges_bias import Bias
+    from promptlab.scorers.judging.bias import Bias
 
 T = TypeVar("T")
-Model = str | Callable[..., Any]
+_Model = str | Callable[..., Any]
 
 _GROUND_RULES = """\
 You assess answers that an application gave. The user turn holds its inputs, a reference if \
@@ -42,7 +42,7 @@ class Judge(Scorer):
 
     def __init__(
         self,
-        model: Model,
+        model: _Model,
         asked: Rubric,
         instruction: str,
         schema: Mapping[str, Any],
@@ -145,7 +145,7 @@ class RubricJudge(Judge):
 
     def __init__(
         self,
-        model: Model,
+        model: _Model,
         criteria: Criteria | None = None,
         *,
         scale: tuple[int, int] = (0, 10),
@@ -184,7 +184,7 @@ class RubricJudge(Judge):
 class PassFailJudge(RubricJudge):
     """Scores 1 if the answer meets a requirement, given as a sentence, and 0 if not."""
 
-    def __init__(self, model: Model, requirement: str = "The answer is correct.", **options: Any):
+    def __init__(self, model: _Model, requirement: str = "The answer is correct.", **options: Any):
         super().__init__(model, requirement, scale=(0, 1), **options)
 
 
@@ -201,7 +201,7 @@ class PairwiseJudge(Judge):
     """
 
     def __init__(
-        self, model: Model, question: str = BETTER, *, task: str | None = None, **options: Any
+        self, model: _Model, question: str = BETTER, *, task: str | None = None, **options: Any
     ) -> None:
         asked = Rubric({"better": question}, None, task)
         winner = {"type": "string", "enum": ["A", "B", "tie"]}
@@ -217,9 +217,9 @@ class PairwiseJudge(Judge):
 
     def bias(self, results: Any) -> "Bias":
         """How far this judge's verdicts in these results followed position and length."""
-        from promptlab.scorers.judges_bias import measure
+        from promptlab.scorers.judging.bias import measure_bias
 
-        return measure(results, self.name)
+        return measure_bias(results, self.name)
 
     def _materials(self, answer: Answer, baseline: list[Variant | None]) -> list[str]:
         if answer.is_baseline or answer.baseline is None or answer.baseline == answer.text:

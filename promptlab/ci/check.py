@@ -1,22 +1,23 @@
 """The check for CI: validate every prompt, and measure those that changed."""
 
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
-from pathlib import Path
 
+from promptlab.ab.rules import read_policy
+from promptlab.ci.changes import Changes, rules_hash
+from promptlab.ci.lint import LIVE, declared, lint_cases, lint_data, lint_release
+from promptlab.ci.report import CRASH, INVALID, WARNING, Finding, Report
 from promptlab.content import plain
 from promptlab.errors import PromptlabError, listed, unknown
-from promptlab.releases.changes import Changes, releases, rules_hash
 from promptlab.releases.conditions import read_conditions
 from promptlab.releases.diff import diff
 from promptlab.releases.folder import Folder, prompt_names
-from promptlab.releases.lint import LIVE, declared, lint_cases, lint_data, lint_release
-from promptlab.releases.load import Release
+from promptlab.releases.load import Release, every_release
 from promptlab.releases.package import SOURCE
-from promptlab.releases.plan import TIERS, Plan
 from promptlab.releases.records import VERSION
-from promptlab.releases.report import CRASH, INVALID, PASS, WARNING, Finding, Report
+from promptlab.releases.suite import TIERS, Suite
 from promptlab.store.root import find_root
+from promptlab.values.gate import PASS
 
 
 def check(
@@ -27,7 +28,6 @@ def check(
     tier: str | None = None,
     fresh: bool = False,
     strict: bool = False,
-    read_policy: Callable[[Path], object] = lambda gate: None,
 ) -> Report:
     """Validate prompts, by default all. Without `since`, `every`, `tier` or `fresh`, call no model.
 
@@ -37,8 +37,6 @@ def check(
         tier: smoke, regression (the default) or full.
         fresh: Ask the model again, past the cache.
         strict: Fail on warnings too.
-        read_policy: Refuses a gate.yaml whose rules for live traffic are wrong. The command
-            passes the reader from `ab`, which this layer may not import.
     """
     if tier not in (None, *TIERS):
         raise unknown("tier", tier, TIERS)
@@ -50,7 +48,6 @@ def check(
     for name in names:
         prompt = _Prompt(Folder.of(name, root))
         try:
-            read_policy(prompt.folder.gate)
             findings += prompt.validate(changes)
         except PromptlabError as error:
             findings.append(Finding(name, "files", INVALID, str(error)))
@@ -77,7 +74,7 @@ class _Prompt:
     sendable: bool = True
 
     def validate(self, changes: Changes | None) -> list[Finding]:
-        name, self.plan = self.folder.name, Plan(self.folder)
+        name, self.suite = self.folder.name, Suite(self.folder)
         found = list(self._files())
         self.baseline = _production(self.current)
         frozen = {each.hash for each in self.current if each.status != SOURCE}
@@ -91,33 +88,34 @@ class _Prompt:
         tools = {tool for each in self.current for tool in declared(each)}
         for each in self.current:
             stored = plain(each.content) | {k: v for k, v in each.record.items() if k != "examples"}
-            found += lint_data(each.ref, stored, self.plan)
+            found += lint_data(each.ref, stored, self.suite)
             if each.status != "archived":
                 rival = self.baseline if each in self.candidates else None
-                found += lint_release(each, rival, self.plan, tools)
-        for key, cases in self.plan.sets.items():
-            found += lint_cases(key, cases, self.plan)
+                found += lint_release(each, rival, self.suite, tools)
+        for key, cases in self.suite.sets.items():
+            found += lint_cases(key, cases, self.suite)
         self.sendable = not any(each.rule in ("secrets", "personal data") for each in found)
         broken = {each.subject for each in found if each.rule == "variables"}
         self.candidates = [each for each in self.candidates if each.ref not in broken]
         if all(each.level != INVALID for each in found):
             sizes = (
-                f"Releases: {len(self.current)}. Cases: {sum(map(len, self.plan.sets.values()))}."
+                f"Releases: {len(self.current)}. Cases: {sum(map(len, self.suite.sets.values()))}."
             )
             found.append(Finding(name, "files", PASS, sizes))
         return found
 
     def _files(self) -> Iterator[Finding]:
         folder = self.folder
-        rules_hash(folder), read_conditions(folder)  # each refuses a gate.yaml that is wrong
-        for version, each in releases(folder):
+        # Each refuses a gate.yaml that is wrong in its own sections.
+        rules_hash(folder), read_conditions(folder), read_policy(folder.gate)
+        for version, each in every_release(folder):
             if isinstance(each, Release):
                 self.current.append(each)
-                self.plan.fallbacks(each)
+                self.suite.fallbacks(each)
             else:
                 yield Finding(f"{folder.name}@{version}", "files", INVALID, str(each))
-        if "scorers" in self.plan.settings:
-            self.plan.scorers(())
+        if "scorers" in self.suite.settings:
+            self.suite.scorers(())
         for path in folder.path.glob("v[0-9]*.y*ml"):
             if not VERSION.fullmatch(path.name[1:].removesuffix(".yaml")):
                 advice = "is never loaded. Name it vMAJOR.MINOR.PATCH.yaml."
@@ -166,7 +164,7 @@ class _Prompt:
                 level = INVALID if "format" in {*old.record, *each.record} else WARNING
                 message = "Its content changed under the same version. Give the change its own."
                 yield Finding(each.ref, "edited release", level, message)
-        edited = [path.name for path in self.plan.files.values() if changes.touch(path)]
+        edited = [path.name for path in self.suite.files.values() if changes.touch(path)]
         if before and edited and self.candidates:
             message = f"{listed(edited)} changed together with the prompt. Review each apart."
             yield Finding(folder.name, "cases changed", WARNING, message)
@@ -178,20 +176,20 @@ class _Prompt:
                 yield Finding(each.ref, "several changes", WARNING, warning)
 
     def measure(self, tier: str, fresh: bool, drift: bool) -> Iterator[Finding]:
-        from promptlab.releases.measure import Bench
+        from promptlab.ci.bench import Bench
 
         live = [each for each in self.current if each.status in LIVE]
         measured = [each for each in live if each.metrics] if drift else []
-        if not self.plan.sets:
+        if not self.suite.sets:
             message = "It has no cases to run. Put some in evals/golden.v1.jsonl."
             yield Finding(self.folder.name, "run", WARNING, message)
-            if not any(self.plan.cases_of(e) for each in measured for e in each.evidence):
+            if not any(self.suite.cases_of(e) for each in measured for e in each.evidence):
                 return
-        bench = Bench(self.plan, self.plan.scorers([*self.candidates, *live]), fresh)
+        bench = Bench(self.suite, self.suite.scorers([*self.candidates, *live]), fresh)
         production = _production(self.current)
         # With no new content, production itself meets the cases, the corpus and its fallbacks.
         subjects = self.candidates or ([production] if production else [])
-        if self.candidates or not measured or "fallback_models" in self.plan.settings:
+        if self.candidates or not measured or "fallback_models" in self.suite.settings:
             yield from bench.regressions(subjects, self.baseline, tier) if subjects else ()
         for each in live if drift else ():
             yield from bench.drift(each)

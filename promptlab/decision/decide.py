@@ -6,18 +6,18 @@ from typing import Any
 
 import numpy as np
 
-from promptlab.analysis.findings import INCONCLUSIVE, PROMOTE, REJECT, Finding, Trial, alone
-from promptlab.analysis.guardrails import Guards
 from promptlab.analysis.scores import Scores, divisors, pairs
 from promptlab.analysis.sheet import Sheet
-from promptlab.analysis.verdict import FIGURES
-from promptlab.analysis.verdict import Verdict as Verdict
+from promptlab.decision.guardrails import Guards
+from promptlab.decision.rulings import Ruling, Trial, alone
+from promptlab.decision.verdict import FIGURES
+from promptlab.decision.verdict import Verdict as Verdict
 from promptlab.display import counted
 from promptlab.errors import PromptlabError
-from promptlab.files.columns import lower_is_better
-from promptlab.store import tries
 from promptlab.store.root import find_root
-from promptlab.values.gate import Gate, read_gate
+from promptlab.store.tries import Tries, count_tries
+from promptlab.values.gate import INCONCLUSIVE, PROMOTE, REJECT, Gate, read_gate
+from promptlab.values.metrics import lower_is_better
 
 
 def decide(
@@ -56,32 +56,30 @@ def decide(
     trial, guards = Trial(scores, gate, base, calibration), Guards(sheet, gate)
     tried = _tries(sheet, base, others, metric) if others else None
     bar = max(tried.divisor if tried else len(others), sheet.plan["tries"] if sheet.plan else 1)
-    findings = list(map(trial.finding, others, divisors(sheet, others, gate.alpha, bar)))
-    findings = findings or [alone(scores, gate)]
-    for finding in findings:
-        finding.guard(gate, tuple(guards.checks(finding.variant, base if others else None)))
-        if gate.calibrated and not (others and calibration) and finding.outcome != REJECT:
-            finding.overrule(
+    rulings = list(map(trial.ruling, others, divisors(sheet, others, gate.alpha, bar)))
+    rulings = rulings or [alone(scores, gate)]
+    for ruling in rulings:
+        ruling.guard(gate, tuple(guards.checks(ruling.variant, base if others else None)))
+        if gate.calibrated and not (others and calibration) and ruling.outcome != REJECT:
+            ruling.overrule(
                 INCONCLUSIVE,
                 f"the gate asks for a difference in {metric} that is corrected by human labels. "
                 "Run it against a baseline and pass calibration=calibrate(…).",
             )
-        if others and finding.outcome != INCONCLUSIVE and _direction_in_doubt(scores, gate):
-            finding.overrule(
+        if others and ruling.outcome != INCONCLUSIVE and _direction_in_doubt(scores, gate):
+            ruling.overrule(
                 INCONCLUSIVE,
                 f"{metric} sounds like something to lower, and its scorer does not say. "
                 "Pass Gate(higher_is_better=False), or True if more of it is better.",
             )
-    findings.sort(key=lambda finding: _rank(finding, scores))
-    best, needed = findings[0], None
+    rulings.sort(key=lambda ruling: _rank(ruling, scores))
+    best, needed = rulings[0], None
     if best.unclear and best.outcome == INCONCLUSIVE:
         needed, said = trial.cases_needed(best)
         best.reasons.append(said)
     if others:
         best.reasons += _account(tried, len(others), best, sheet)
-    rows = [
-        {"variant": sheet.names[f.variant], "outcome": f.outcome, **f.figures} for f in findings
-    ]
+    rows = [{"variant": sheet.names[f.variant], "outcome": f.outcome, **f.figures} for f in rulings]
     evidence = {"metric": metric, **{name: best.figures.get(name) for name in FIGURES}}
     evidence |= {"tries": tried.count if tried else None, "outcome": best.outcome}
     return Verdict(
@@ -119,7 +117,7 @@ def _gate(given: Any, sheet: Sheet, base: int) -> Gate:
     return given if isinstance(given, Gate) else read_gate(given)
 
 
-def _tries(sheet: Sheet, base: int, others: list[int], metric: str) -> tries.Tries | None:
+def _tries(sheet: Sheet, base: int, others: list[int], metric: str) -> Tries | None:
     """The lab's record for these cases; None for scores or outputs that were made elsewhere."""
     if not (results := sheet.results):
         return None
@@ -128,7 +126,7 @@ def _tries(sheet: Sheet, base: int, others: list[int], metric: str) -> tries.Tri
         return None
     reading = f"{metric} {results.scorers.get(metric, '')}"
     variant = results.variants[sheet.names[base]]
-    return tries.count(find_root(), results.cases, variant, hashes, reading)
+    return count_tries(find_root(), results.cases, variant, hashes, reading)
 
 
 def _check_calibration(calibration: Any, sheet: Sheet, metric: str) -> None:
@@ -140,16 +138,16 @@ def _check_calibration(calibration: Any, sheet: Sheet, metric: str) -> None:
         calibration.check(sheet)
 
 
-def _rank(finding: Finding, scores: Scores) -> tuple[Any, ...]:
-    results, name = scores.sheet.results, scores.sheet.names[finding.variant]
+def _rank(ruling: Ruling, scores: Scores) -> tuple[Any, ...]:
+    results, name = scores.sheet.results, scores.sheet.names[ruling.variant]
     return (
-        (PROMOTE, INCONCLUSIVE, REJECT).index(finding.outcome),
+        (PROMOTE, INCONCLUSIVE, REJECT).index(ruling.outcome),
         not (results and results.winner == name),
-        -scores.sign * finding.figures["diff"] if "diff" in finding.figures else np.inf,
+        -scores.sign * ruling.figures["diff"] if "diff" in ruling.figures else np.inf,
     )
 
 
-def _account(tried: tries.Tries | None, challengers: int, best: Finding, sheet: Sheet) -> list[str]:
+def _account(tried: Tries | None, challengers: int, best: Ruling, sheet: Sheet) -> list[str]:
     """What the correction allowed for."""
     count = tried.count if tried else challengers
     if tried is None:

@@ -9,20 +9,19 @@ import pandas as pd
 from promptlab.analysis.layouts import IDS
 from promptlab.analysis.sheet import Sheet
 from promptlab.errors import PromptlabError, listed
-from promptlab.files.columns import find, need, numbers
-from promptlab.files.columns import labels as coded
+from promptlab.files.columns import coded, find, need, numbers
 from promptlab.files.tables import read_table
 from promptlab.labels.sample import Labels, output_hash
 from promptlab.results.results import Results
 
-KEYS = ["variant", "case_id", "repeat"]
+REPLY_KEYS = ["variant", "case_id", "repeat"]
 
 
 def read_labelled(
     data: Any, labels: Any, metric: str | None
 ) -> tuple[str, pd.DataFrame, pd.DataFrame, tuple[str, ...]]:
     """The metric's name, the judged replies, their labels, and notes on what was assumed."""
-    table = read_table(data.rows if isinstance(data, Results) else data, expect=KEYS)
+    table = read_table(data.rows if isinstance(data, Results) else data, expect=REPLY_KEYS)
     own = find(table.columns, labels) if isinstance(labels, str) else None
     if not isinstance(data, Results):
         data = table.drop(columns=own or [])
@@ -32,7 +31,7 @@ def read_labelled(
         raise PromptlabError("A race stops on the judge's word, which biases it. Calibrate a run.")
     metric = sheet.metric(metric)
     rows = judged(sheet, metric)
-    if (twice := rows.duplicated(KEYS)).any():
+    if (twice := rows.duplicated(REPLY_KEYS)).any():
         raise PromptlabError(
             f"Case {listed(rows.case_id[twice].unique())} comes twice for one variant. "
             "Number its rows in a column named repeat."
@@ -42,7 +41,7 @@ def read_labelled(
         kept = tuple(name for name in data.variants if name in (*labels.variants, data.baseline))
         labels = replace(labels, results=data, variants=kept)  # found again by their content
     labels = labels.to_frame() if isinstance(labels, Labels) else labels
-    table = table if own else read_table(labels, expect=[*KEYS, "label"])
+    table = table if own else read_table(labels, expect=[*REPLY_KEYS, "label"])
     given = _keyed(table, sheet.names).assign(
         label=numbers(table, own or need(table, "label", "human", "rating", "score", metric)),
         rater=_text(table, "rater") if find(table.columns, "rater") else "people",
@@ -94,7 +93,7 @@ def _matched(given: pd.DataFrame, rows: pd.DataFrame, place: str) -> pd.DataFram
     more = ("variant", "repeat", "content")
     known = ["case_id", *(c for c in more if given[c].notna().any() and rows[c].notna().any())]
     given = given[[*known, "label", "rater"]].assign(row=given.index, order=range(len(given)))
-    found = given.merge(rows[list({*KEYS, *known})], "left", known, indicator="fits")
+    found = given.merge(rows[list({*REPLY_KEYS, *known})], "left", known, indicator="fits")
     for miss in found[found.fits != "both"].itertuples():
         raise PromptlabError(
             f"{place}, row {miss.row}: no reply to case {miss.case_id!r} in the results has this "

@@ -6,7 +6,7 @@ from typing import Any
 
 import pandas as pd
 
-from promptlab.display.saving import save_sheet
+from promptlab.display.spreadsheet import save_sheet
 from promptlab.errors import PromptlabError
 from promptlab.files.columns import find, need, numbers
 from promptlab.files.tables import read_table

@@ -8,10 +8,10 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 import pandas as pd
 
-from promptlab.analysis.calibration_rows import KEYS, judged, read_labelled
 from promptlab.analysis.sheet import Sheet
 from promptlab.display import Block, Heading, Shown, Table
 from promptlab.errors import PromptlabError, unknown
+from promptlab.labels.matching import REPLY_KEYS, judged, read_labelled
 from promptlab.stats.paired import score_span
 from promptlab.stats.ppi import Corrected, agreement, corrected_mean
 
@@ -48,7 +48,7 @@ class Calibration(Shown):
         """Refuse to stand in for scores or replies other than those that were calibrated."""
         theirs = judged(sheet, self.metric)
         shared = [
-            *KEYS,
+            *REPLY_KEYS,
             "judge",
             *["content"] * all(r.content.count() for r in (theirs, self.rows)),
         ]
@@ -60,7 +60,7 @@ class Calibration(Shown):
         """By variant: the judge's and people's means, the corrected mean and its 95% interval,
         and the corrected `diff` from the first variant."""
         rows, (baseline, *_) = [], self._cases
-        means = self.rows.groupby(KEYS[:2]).judge.mean()
+        means = self.rows.groupby(REPLY_KEYS[:2]).judge.mean()
         for name, cases in self._cases.items():
             row = {"variant": name, "n": len(cases), "labelled": cases.label.count()}
             row |= {"judge": means[name].mean(), "human": cases.label.mean()}
@@ -76,8 +76,8 @@ class Calibration(Shown):
     def agreement(self) -> pd.DataFrame:
         """Agreement and kappa of the judge with each rater, and of each two raters."""
         labels = self.labels[~self.labels.variant.isin(self._level)].dropna(subset="rater")
-        wide = labels.pivot_table("label", KEYS, "rater")
-        judge = self.rows.set_index(KEYS).judge.reindex(wide.index)
+        wide = labels.pivot_table("label", REPLY_KEYS, "rater")
+        judge = self.rows.set_index(REPLY_KEYS).judge.reindex(wide.index)
         rows = []
         for (first, a), (second, b) in combinations([("the judge", judge), *wide.items()], 2):
             if (both := a.notna() & b.notna()).sum() > 1:
@@ -125,10 +125,12 @@ class Calibration(Shown):
     @cached_property
     def _cases(self) -> dict[str, pd.DataFrame]:
         """Each variant's cases. A labelled one has the judge's score of the very reply labelled."""
-        rows = self.rows.join(self.labels.groupby(KEYS).label.mean(), on=KEYS)
+        rows = self.rows.join(self.labels.groupby(REPLY_KEYS).label.mean(), on=REPLY_KEYS)
         rows = rows[rows.asked]
-        rows = rows[rows.label.notna() | (rows.groupby(KEYS[:2]).label.transform("count") == 0)]
-        cases = rows.groupby(KEYS[:2], sort=False).agg(
+        rows = rows[
+            rows.label.notna() | (rows.groupby(REPLY_KEYS[:2]).label.transform("count") == 0)
+        ]
+        cases = rows.groupby(REPLY_KEYS[:2], sort=False).agg(
             judge=("judge", "mean"), label=("label", "mean"), group=("group", "first")
         )
         found = {name: part.droplevel(0) for name, part in cases.groupby("variant", sort=False)}

@@ -6,13 +6,12 @@ from typing import TYPE_CHECKING, Any
 
 import pandas as pd
 
-from promptlab.analysis.compare import FORMATS, forest_of
-from promptlab.analysis.findings import INCONCLUSIVE, PROMOTE, REJECT
-from promptlab.analysis.guardrails import Check
+from promptlab.decision.guardrails import Check
 from promptlab.display import Block, Heading, Shown, Table
+from promptlab.display.words import TEST_FORMATS
 from promptlab.errors import PromptlabError
 from promptlab.results.results import Results
-from promptlab.values.gate import Gate
+from promptlab.values.gate import INCONCLUSIVE, PROMOTE, REJECT, Gate
 
 if TYPE_CHECKING:
     from promptlab.display.plots import Plot
@@ -67,17 +66,23 @@ class Verdict(Shown):
     def blocks(self) -> list[Block]:
         blocks: list[Block] = [Heading(self.outcome.title()), self.sentence, *self.reasons[1:]]
         if len(self._rows) > 1:
-            blocks.append(Table(self.to_frame(), FORMATS, most=12))
+            blocks.append(Table(self.to_frame(), TEST_FORMATS, most=12))
         if self.checks:
             checks = pd.DataFrame(map(asdict, self.checks)).drop(columns="cause")
             blocks.append(Table(checks.sort_values("status", kind="stable"), most=20))
         return blocks
 
+    def appendix(self) -> list[Block]:
+        judged = filter(None, [self.challenger, self.baseline])
+        return self.results.tested(judged) if self.results else []
+
     def plot(self) -> "Plot":
         """Each challenger's difference from the baseline, with its corrected interval."""
+        from promptlab.display.plots import readings_forest
+
         rows = self.to_frame().dropna(subset="diff")
         if rows.empty:
             raise PromptlabError("This verdict has no difference from a baseline to plot.")
         rows = rows.assign(name=rows["variant"], reading=rows["outcome"])
         xlabel = f"Difference in {self.evidence['metric']} from {self.baseline}, corrected"
-        return forest_of(rows, "diff", xlabel, (PROMOTE, REJECT, INCONCLUSIVE))
+        return readings_forest(rows, "diff", xlabel, (PROMOTE, REJECT, INCONCLUSIVE))

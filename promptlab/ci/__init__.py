@@ -1,0 +1,1 @@
+"""`promptlab check`: validating prompts, and measuring those that changed."""
