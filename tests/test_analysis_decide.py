@@ -1,6 +1,5 @@
 import json
 from dataclasses import replace
-from types import SimpleNamespace
 
 import numpy as np
 import pytest
@@ -167,18 +166,26 @@ def test_a_fall_in_one_category_blocks_a_win_on_the_average():
 
 
 def test_calibration():
-    def corrected(*figures):
-        return SimpleNamespace(metric="score", difference=lambda new, old, alpha: figures)
+    def decided(judge, human, gate=None):
+        table = long(**judge)
+        labels = long(**human).rename(columns={"score": "label"})
+        labels = labels[labels.case_id.isin(table.dropna().query("variant == 'new'").case_id)]
+        calibration = lab.calibrate(table, labels[labels.case_id % 2 == 0])
+        return lab.decide(table, gate, calibration=calibration), calibration
 
-    gate, table = lab.Gate(calibrated=True), long(**WIN)
-    assert lab.decide(table, gate).outcome == "inconclusive"
-    assert lab.decide(table, gate, calibration=corrected(0, -0.1, 0.1)).outcome == "inconclusive"
-    verdict = lab.decide(table, gate, calibration=corrected(0.1, 0.02, 0.18))
-    assert (verdict.outcome, verdict.evidence["low"]) == ("promote", pytest.approx(0.02))
-    table.loc[190:199, "score"] = NAN
-    assert lab.decide(table, calibration=corrected(0.1, 0.02, 0.18)).outcome == "inconclusive"
+    gate, win = lab.Gate(calibrated=True), discordant(50, 10, 200)
+    assert lab.decide(long(**win)).outcome == "promote"
+    assert lab.decide(long(**win), gate).outcome == "inconclusive"
+    assert decided(win, discordant(0, 0, 200), gate)[0].outcome == "inconclusive"
+    verdict, calibration = decided(win, win, gate)
+    low = calibration.difference("new", "old")[1]
+    assert (verdict.outcome, verdict.evidence["low"]) == ("promote", pytest.approx(low))
+    gaps = win | {"new": win["new"][:160] + [NAN] * 40}
+    assert "missing scores could explain" in decided(gaps, win)[0].sentence
     with pytest.raises(lab.PromptlabError, match="calibration is of score"):
-        lab.decide(table.assign(x=1), lab.Gate(metric="x"), calibration=corrected())
+        lab.decide(long(**win).assign(x=1), lab.Gate(metric="x"), calibration=calibration)
+    with pytest.raises(lab.PromptlabError, match="what calibrate returned"):
+        lab.decide(long(**win), calibration="labels.csv")
 
 
 def test_the_prompts_own_gate_is_the_default(root):

@@ -194,7 +194,7 @@ def test_an_unclear_control_is_asked_for():
 
 def test_monitoring_is_wider_and_survives_peeking():
     log = visitors(share=0.5)
-    once, daily = ab.test(log, "success"), ab.monitor(log, "success", planned=len(log))
+    once, daily = ab.test(log, "success"), ab.test(log, "success", daily=True, planned=len(log))
     assert (daily.high - daily.low) / (once.high - once.low) == pytest.approx(1.55, abs=0.01)
     assert len(daily.days) == 10
     assert daily.days.low.iloc[-1] == pytest.approx(daily.low)

@@ -10,7 +10,7 @@ from release_labs import make_lab, python, rows, shell, shipped, verdict, write
 
 import promptlab as lab
 from promptlab.releases.records import KEYS
-from promptlab.releases.stages import add_evidence, history
+from promptlab.releases.stages import add_evidence
 from promptlab.tracking.client import connect
 
 
@@ -48,9 +48,11 @@ def test_from_verdict_to_production_and_back(first):
     assert "commit" in repr(lab.rollback("qa", reason="Complaints"))
     assert lab.load("qa").version == "1.0.0"
     assert first.path.read_text().startswith("# Typed by hand.\n")
-    moves = [(m["to"], m.get("reason")) for m in history("qa") if m["version"] == "1.1.0"]
+    moves = [
+        (m["to"], m.get("reason")) for m in lab.load("qa").history() if m["version"] == "1.1.0"
+    ]
     assert moves[2:] == [("production", "It passed"), ("archived", "Complaints")]
-    assert all(move["by"] and move["at"] for move in history("qa"))
+    assert all(move["by"] and move["at"] for move in lab.load("qa").history())
     refused(release, "voided")
     refused(lab.export(verdict("good {q}")), "voided")  # the same replies are no new evidence
     assert lab.promote(lab.export(verdict("good {q}", cases=rows(100)))).version == "1.1.0"
@@ -133,7 +135,7 @@ def test_a_first_release_needs_only_the_floors(first):
 
     refused(exported("plain {q}"), "did not pass")
     assert lab.promote(exported("good {q}")).rollback_to is None
-    assert history("new")[-1]["action"] == "first release"
+    assert lab.load("new").history()[-1]["action"] == "first release"
     with pytest.raises(lab.PromptlabError, match="no other release"):
         lab.rollback("new")
 
@@ -181,9 +183,9 @@ def test_a_stage_has_its_own_conditions(first):
     write("prompts/qa/gate.yaml", "stages: {production: {live: true, max_age_days: 1}}\n")
     refused(release, "live verdict")
     live = {"kind": "live", "baseline_hash": first.hash}
-    add_evidence("qa", "1.1.0", live | {"outcome": "roll back", "diff": float("nan")})
+    add_evidence("qa", "1.1.0", live | {"outcome": "reject", "diff": float("nan")})
     refused(release, "failed on live")
-    add_evidence("qa", "1.1.0", live | {"outcome": "advance"})
+    add_evidence("qa", "1.1.0", live | {"outcome": "promote"})
     text = release.path.read_text()
     write(release.path, text.replace("measured_at: '2", "measured_at: '1"))
     refused(release, "days old")

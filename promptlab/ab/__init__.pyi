@@ -12,7 +12,6 @@ from .rollouts import start_rollout as start_rollout
 from .rollouts import stop_rollout as stop_rollout
 from .serving import choose as choose
 from .serving import serve as serve
-from .testing import monitor as monitor
 from .testing import test as test
 from .testing import test_counts as test_counts
 from .watching import record as record

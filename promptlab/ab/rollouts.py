@@ -18,6 +18,7 @@ from promptlab.releases.load import Release, load
 from promptlab.releases.stages import promote
 from promptlab.store.root import user_name
 from promptlab.validation import Kinds, check_format, checked
+from promptlab.values.gate import PROMOTE
 
 if TYPE_CHECKING:
     import pandas as pd
@@ -89,20 +90,20 @@ def stored(folder: Folder) -> Rollout | None:
 
 def standing(folder: Folder) -> Rollout | None:
     """As `stored`, but ended if either release has since been moved by other means."""
-    plan, served = stored(folder), (folder.production() or {}).get("version")
-    if plan is None or plan.status == "stopped":
-        return plan
-    if served == plan.challenger:
-        return replace(plan, status="completed")
-    staged = folder.record(plan.challenger)["status"] == "staging"
-    intact = plan.status == "running" and served == plan.control and staged
-    return plan if intact else replace(plan, status="stopped")
+    state, served = stored(folder), (folder.production() or {}).get("version")
+    if state is None or state.status == "stopped":
+        return state
+    if served == state.challenger:
+        return replace(state, status="completed")
+    staged = folder.record(state.challenger)["status"] == "staging"
+    intact = state.status == "running" and served == state.control and staged
+    return state if intact else replace(state, status="stopped")
 
 
 def rollout(name: str, *, root: Root = None) -> Rollout:
     """A prompt's latest rollout."""
-    if plan := standing(Folder.of(name, root)):
-        return plan
+    if state := standing(Folder.of(name, root)):
+        return state
     raise PromptlabError(f"{name} has no rollout. Start one with ab.start_rollout(release).")
 
 
@@ -134,19 +135,19 @@ def start_rollout(release: Release | str, *, root: Root = None) -> Rollout:
         count = before.experiment.rpartition("-")[2] if before else ""
         experiment = f"{folder.name}-{int(count) + 1 if count.isdigit() else 1}"
         stages = policy.stages
-        plan = Rollout(
+        state = Rollout(
             folder.name, experiment, old.version, new.version, stages, stages[0], "running"
         )
-        _check_entry(folder, plan, plan.stage)
-        return _write(folder, plan, plan.stage, "Started")
+        _check_entry(folder, state, state.stage)
+        return _write(folder, state, state.stage, "Started")
 
 
 def _untried(new: Release, old: Release) -> str | None:
     """What bars a rollout whatever gate.yaml waives."""
     if broken := breaks(old, new):
         return f"it changes the {' and '.join(broken)}, so one caller cannot be served both."
-    offline = [each for each in new.evidence if each.get("kind") != "live" and not each.get("void")]
-    if not offline or offline[-1].get("outcome") != "promote":
+    offline = [each for each in new.verdicts() if not each.get("void")]
+    if not offline or offline[-1].get("outcome") != PROMOTE:
         return "it has no passing offline verdict. Decide on it, and export the verdict."
     return None
 
@@ -161,24 +162,24 @@ def advance_rollout(
     """
     folder = Folder.of(name, root)
     with folder.locked():
-        plan = rollout(name, root=root)
-        if from_stage and (plan.status, plan.stage) != ("running", from_stage):
-            return plan
-        if plan.status != "running":
-            raise PromptlabError(f"The rollout of {name} is {plan.status}. Start a new one.")
-        if plan.next != "production":
-            _check_entry(folder, plan, plan.next)
-            return _write(folder, replace(plan, stage=plan.next), plan.next, reason)
-    promote(f"{name}@{plan.challenger}", reason=reason, root=root)
+        state = rollout(name, root=root)
+        if from_stage and (state.status, state.stage) != ("running", from_stage):
+            return state
+        if state.status != "running":
+            raise PromptlabError(f"The rollout of {name} is {state.status}. Start a new one.")
+        if state.next != "production":
+            _check_entry(folder, state, state.next)
+            return _write(folder, replace(state, stage=state.next), state.next, reason)
+    promote(f"{name}@{state.challenger}", reason=reason, root=root)
     with folder.locked():
-        return _write(folder, replace(plan, status="completed"), "production", reason)
+        return _write(folder, replace(state, status="completed"), "production", reason)
 
 
-def _check_entry(folder: Folder, plan: Rollout, stage: str) -> None:
+def _check_entry(folder: Folder, state: Rollout, stage: str) -> None:
     """Serving everyone is production in all but name, so it has production's conditions."""
     if stage == "100%":
         new, old = (
-            load(f"{plan.name}@{v}", root=folder.root) for v in (plan.challenger, plan.control)
+            load(f"{state.name}@{v}", root=folder.root) for v in (state.challenger, state.control)
         )
         if cause := unmet(new, "production", old):
             raise PromptlabError(f"{new.ref} cannot go to 100%: {cause}")
@@ -188,18 +189,18 @@ def stop_rollout(name: str, *, reason: str = "By hand", root: Root = None) -> Ro
     """Send everyone back to the release in production."""
     folder = Folder.of(name, root)
     with folder.locked():
-        plan = rollout(name, root=root)
-        if plan.status == "completed":
-            raise PromptlabError(f"{plan.challenger} is in production. Use rollback({name!r}).")
-        if plan.history and plan.history[-1].get("to") == "stopped":
-            return plan
-        return _write(folder, replace(plan, status="stopped"), "stopped", reason)
+        state = rollout(name, root=root)
+        if state.status == "completed":
+            raise PromptlabError(f"{state.challenger} is in production. Use rollback({name!r}).")
+        if state.history and state.history[-1].get("to") == "stopped":
+            return state
+        return _write(folder, replace(state, status="stopped"), "stopped", reason)
 
 
-def _write(folder: Folder, plan: Rollout, to: str, reason: str) -> Rollout:
+def _write(folder: Folder, state: Rollout, to: str, reason: str) -> Rollout:
     refuse_secrets({"reason": reason})
     move = {"at": now(), "by": user_name(folder.root), "to": to, "reason": reason}
-    plan = replace(plan, stages=list(plan.stages), history=[*plan.history, move])
-    write_text(folder.path / "rollout.yaml", dump_yaml({"format": FORMAT, **asdict(plan)}))
+    state = replace(state, stages=list(state.stages), history=[*state.history, move])
+    write_text(folder.path / "rollout.yaml", dump_yaml({"format": FORMAT, **asdict(state)}))
     routes.clear()
-    return plan
+    return state

@@ -77,20 +77,20 @@ class _Route:
         name = self.folder.name
         plain = Choice(old := self._load(name))
         try:
-            plan = standing(self.folder)
-            if not plan or plan.status != "running":
+            state = standing(self.folder)
+            if not state or state.status != "running":
                 return name, 0, plain, plain, plain
-            new = self._load(f"{name}@{plan.challenger}")
+            new = self._load(f"{name}@{state.challenger}")
         except PromptlabError as error:
             warnings.warn(f"Serving {old.ref} to everyone: {error}", stacklevel=1)
             return name, 0, plain, plain, plain
-        shadow = new if plan.stage == "shadow" else None
-        control = Choice(old, "control", plan.stage, plan.experiment, shadow)
+        shadow = new if state.stage == "shadow" else None
+        control = Choice(old, "control", state.stage, state.experiment, shadow)
         challenger, insider = (
-            Choice(new, cohort, plan.stage, plan.experiment)
+            Choice(new, cohort, state.stage, state.experiment)
             for cohort in ("challenger", "internal")
         )
-        return plan.experiment, plan.share, control, challenger, control if shadow else insider
+        return state.experiment, state.share, control, challenger, control if shadow else insider
 
 
 @dataclass(frozen=True)

@@ -27,10 +27,10 @@ _TOTALS = ("users", "visitors", "requests", "impressions")
 def test(
     log: Any, metric: str | Sequence[str] | None = None, *, arm: str | None = None,
     control: object = None, unit: str | None = None, split: Shares = None,
-    higher_is_better: bool | None = None, margin: float = 0, prompt: str | None = None,
-    experiment: str | None = None,
+    higher_is_better: bool | None = None, margin: float = 0, daily: bool = False,
+    planned: int | None = None, prompt: str | None = None, experiment: str | None = None,
 ) -> LiveVerdict:  # fmt: skip
-    """Compare the arms of a finished experiment, in one look. To look every day, use `monitor`.
+    """Compare the arms of an experiment: once, at its end, or with `daily` as often as you like.
 
     Args:
         log: A JSONL, CSV, Parquet or xlsx file, a folder of logs, or a DataFrame.
@@ -43,8 +43,13 @@ def test(
             `25%` and so on speak for themselves.
         higher_is_better: By default true, except for names such as latency, cost and error.
         margin: A loss of up to this much, in the metric's units, is good enough.
+        daily: Stay valid however often you look and whenever you stop, and plot day by day.
+        planned: About how many requests you expect in all; it implies `daily`. Any figure is valid
+            if fixed beforehand. Intervals are tightest near it, at 1.55 times those of one look.
         prompt: Which prompt, if the log holds several. Likewise `experiment`.
     """
+    check_number("margin", margin, 0)
+    tuned = _tuned_to(daily, planned)
     names: list[Any] = [metric] if isinstance(metric, str) else [*(metric or ())] or [None]
     frame = requests(log, arm, unit, *names)
     traffic = Traffic(
@@ -59,37 +64,26 @@ def test(
             "request. Use test_counts, or if a row is one user, name its id column with unit=."
         )
     beside = tuple(read_metric(frame, name) for name in names[1:])
-    check_number("margin", margin, 0)
-    return replace(live_verdict(traffic, main, split, margin), beside=beside)
-
-
-def monitor(log: Any, metric: Any = None, *, planned: int = PLANNED, **options: Any) -> LiveVerdict:
-    """As `test`, but valid however often you look and whenever you stop. It plots day by day.
-
-    Args:
-        planned: About how many requests you expect in all. Any figure is valid if it is fixed
-            beforehand; intervals are tightest near it, and there 1.55 times as wide as `test`'s.
-    """
-    check_number("planned", planned, 1)
-    once = test(log, metric, **options)
-    return _decided(replace(once, planned=planned))
+    return replace(live_verdict(traffic, main, split, margin, tuned), beside=beside)
 
 
 def test_counts(
     control: Sequence[float], treatment: Sequence[float] | Mapping[str, Sequence[float]], *,
     split: Shares = None, higher_is_better: bool = True, margin: float = 0, daily: bool = False,
+    planned: int | None = None,
 ) -> LiveVerdict:  # fmt: skip
     """Compare rates, each given as (events, users). Each user counts once.
 
     Args:
         treatment: One pair, or a dict of them for several arms.
         split: The intended shares, the control's first, such as `(80, 20)`.
-        daily: Stay valid when running totals are tested again and again, as `monitor` does.
+        daily: Stay valid when running totals are tested again and again; see `test`.
 
     >>> round(test_counts(control=(5936, 8000), treatment=(1630, 2000)).diff, 3)
     0.073
     """
     check_number("margin", margin, 0)
+    tuned = _tuned_to(daily, planned)
     others = treatment if isinstance(treatment, Mapping) and treatment else {"treatment": treatment}
     arms = ["control", *map(str, others)]
     pairs = [_pair(*each) for each in zip(arms, [control, *others.values()], strict=True)]
@@ -99,12 +93,18 @@ def test_counts(
     return _decided(
         LiveVerdict(
             metric=Metric("rate", np.empty(0), None, higher_is_better, rate=True),
-            arms=tuple(arms), users=tuple(sizes), margin=margin, planned=PLANNED if daily else None,
+            arms=tuple(arms), users=tuple(sizes), margin=margin, planned=tuned,
             estimates=tuple(rates(*pairs[0], *pair) for pair in pairs[1:]), sample_ratio_ok=ok,
             read=f"{read}; independent users", stops=(sentence,) * (ok is False),
             notes=(sentence,) * (ok is not False),
         )
     )  # fmt: skip
+
+
+def _tuned_to(daily: bool, planned: int | None) -> int | None:
+    if planned is not None:
+        check_number("planned", planned, 1)
+    return planned or (PLANNED if daily else None)
 
 
 def _pair(arm: str, pair: Any) -> tuple[int, int]:

@@ -32,7 +32,7 @@ class LiveVerdict(Shown):
         outcomes: For each challenger, `promote`, `reject` or `inconclusive`; `reasons` say why.
         sample_ratio_ok: Whether users are split as intended; None if that is not known.
         users_in_both: Users who were seen in two arms within one stage.
-        planned: The size that a monitored test is tuned to; None for one look.
+        planned: The size that a daily test is tuned to; None for one look.
         stops: What blocks any verdict.
         worst: An estimate with blanks at their worst, for each arm whose blanks are uneven.
     """
@@ -139,7 +139,7 @@ class LiveVerdict(Shown):
     def days(self) -> pd.DataFrame:
         """The running estimate at the end of each day, or of 60 evenly spread days."""
         if not (self.traffic and self.planned):
-            raise PromptlabError("Only ab.monitor, on a log, stays valid from day to day. Use it.")
+            raise PromptlabError("Days are valid only for a log that is tested with daily=True.")
         day = times(self.traffic.frame)[self.traffic.rows].astype("M8[D]")
         values, rows = self.metric.values[self.traffic.rows], []
         ends = np.sort(pd.unique(day[~np.isnat(day)].view(int))).view("M8[D]")
@@ -178,7 +178,7 @@ class LiveVerdict(Shown):
         ]
 
     def plot(self) -> "Plot":
-        """The interval day by day if monitored; otherwise each metric's change."""
+        """The interval day by day if it is read daily; otherwise each metric's change."""
         from promptlab.display import plots
 
         if self.planned and self.traffic and "time" in self.traffic.frame:

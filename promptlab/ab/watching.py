@@ -50,9 +50,9 @@ class Watch(Shown):
         return pd.DataFrame(list(self.checks), columns=columns)
 
     def blocks(self) -> list[Block]:
-        plan = self.rollout
-        state = plan.status if plan.status == "stopped" else self.outcome
-        title = f"{state.capitalize()}: {plan.name} {plan.challenger} at {plan.stage}"
+        state = self.rollout
+        word = state.status if state.status == "stopped" else self.outcome
+        title = f"{word.capitalize()}: {state.name} {state.challenger} at {state.stage}"
         table = [Table(self.to_frame())] * bool(self.checks)
         return [Heading(title), *self.reasons, *table, *self.notes, *filter(None, [self.action])]
 
@@ -65,29 +65,31 @@ def watch(name: str, log: Any = None, *, act: bool = False, root: Root = None) -
         log: Its requests; by default the lab's own production log.
         act: Make the move, and record the live verdict on the release.
     """
-    folder, plan = Folder.of(name, root), rollout(name, root=root)
+    folder, state = Folder.of(name, root), rollout(name, root=root)
     policy = read_policy(folder.gate)
     if not (policy.rules or policy.metric):
         raise PromptlabError(
             f"{folder.gate} has no rollback_rules. Add some, like `error: over 1%`."
         )
-    if plan.status == "stopped":
-        return Watch("hold", ("The rollout has stopped. Nobody gets this release.",), plan)
+    if state.status == "stopped":
+        return Watch("hold", ("The rollout has stopped. Nobody gets this release.",), state)
     source = folder.root / ".promptlab" / "logs" / "production" if log is None else log
-    found = _Stage(requests(source), plan, policy).assess()
+    found = _Stage(requests(source), state, policy).assess()
     if not act or found.outcome == "hold":
         return found
     reason = " ".join(found.reasons)
     if found.outcome == "advance":
-        if plan.next == "100%" and plan.share:
-            _record(plan.name, plan.challenger, plan.control, PROMOTE, found.verdict, reason, root)
-        after = advance_rollout(name, from_stage=plan.stage, reason=reason, root=root)
+        if state.next == "100%" and state.share:
+            _record(
+                state.name, state.challenger, state.control, PROMOTE, found.verdict, reason, root
+            )
+        after = advance_rollout(name, from_stage=state.stage, reason=reason, root=root)
         return replace(found, action=f"Advanced to {after.history[-1]['to']}.")
-    if plan.status == "running":
+    if state.status == "running":
         stop_rollout(name, reason=reason, root=root)
     else:
-        rollback(name, from_version=plan.challenger, reason=reason, root=root)
-    _record(plan.name, plan.challenger, plan.control, REJECT, found.verdict, reason, root)
+        rollback(name, from_version=state.challenger, reason=reason, root=root)
+    _record(state.name, state.challenger, state.control, REJECT, found.verdict, reason, root)
     return replace(found, action=f"Rolled back. Everyone gets {load(name, root=root).version}.")
 
 
@@ -117,26 +119,26 @@ def _record(
 class _Stage:
     """The traffic of a rollout's present stage."""
 
-    def __init__(self, frame: pd.DataFrame, plan: Rollout, policy: Policy) -> None:
-        self.frame, self.plan, self.policy = frame, plan, policy
+    def __init__(self, frame: pd.DataFrame, state: Rollout, policy: Policy) -> None:
+        self.frame, self.state, self.policy = frame, state, policy
         version = need(frame, "prompt_version")
         keep = production(frame)
         if "prompt_name" in frame:
-            keep &= among(frame, "prompt_name", [plan.name])
-        new, old = (keep & among(frame, version, [v]) for v in (plan.challenger, plan.control))
+            keep &= among(frame, "prompt_name", [state.name])
+        new, old = (keep & among(frame, version, [v]) for v in (state.challenger, state.control))
         self.time = times(frame)
         self.ours = new | old
         if "experiment" in frame:
-            self.ours &= among(frame, "experiment", [plan.experiment])
+            self.ours &= among(frame, "experiment", [state.experiment])
         self.exposed = new & self.ours
-        self.new, self.old = (side & self._in(plan.stage) for side in (new, old))
-        if plan.status == "completed":
+        self.new, self.old = (side & self._in(state.stage) for side in (new, old))
+        if state.status == "completed":
             self.new |= new & (self.time >= pd.Series(self.time[self.ours]).max().to_datetime64())
             self.exposed |= self.new
         # With everyone on the challenger, the nearest control is that of the stage before.
-        if plan.share == 100 and len(plan.stages) > 1:
-            self.old = old & self._in(plan.stages[-2])
-        self.split = 0 < plan.share < 100 and plan.status == "running"
+        if state.share == 100 and len(state.stages) > 1:
+            self.old = old & self._in(state.stages[-2])
+        self.split = 0 < state.share < 100 and state.status == "running"
         self.both = self.new | self.old
         user = users(frame)[0]
         self.user = np.arange(len(frame)) if user is None else user
@@ -148,7 +150,7 @@ class _Stage:
         return rows if stage in REHEARSALS else rows & ~among(self.frame, "cohort", REHEARSALS)
 
     def assess(self) -> Watch:
-        plan, policy = self.plan, self.policy
+        state, policy = self.state, self.policy
         checks = tuple(map(self._check, policy.rules))
         verdict, notes = self._verdict(), list(self.frame.attrs["notes"])
         failed, unsure = (
@@ -158,28 +160,28 @@ class _Stage:
         won = verdict and verdict.outcome == PROMOTE
         if verdict and verdict.outcome == REJECT:
             failed += verdict.reasons
-        elif policy.metric and plan.next == "100%" and plan.share and not won:
+        elif policy.metric and state.next == "100%" and state.share and not won:
             unsure += [f"Going to 100% needs a passing test of {policy.metric}."]
             unsure += verdict.reasons if verdict else []
         elif verdict:
             notes += verdict.reasons
         if self.split:
-            shares = [[100 - plan.share, plan.share]]
-            ok, sentence = mismatch(self.design.users()[0], shares, [plan.stage])
+            shares = [[100 - state.share, state.share]]
+            ok, sentence = mismatch(self.design.users()[0], shares, [state.stage])
             (notes if ok else unsure).append(sentence)
-        if plan.share == 100:
+        if state.share == 100:
             notes.append("With no control left, changes are measured against the stage before.")
         when = pd.Series(self.time[self.new])
         hours = (when.max() - when.min()) / pd.Timedelta(hours=1) if when.notna().any() else 0
         seen = f"{len(when):,} requests over {hours:,.1f} hours"
-        if plan.status == "completed":
+        if state.status == "completed":
             unsure = [f"It is in production, and no rule is broken in {seen}."]
         elif len(when) < max(1, policy.min_requests) or hours < policy.min_hours:
             least = f"{policy.min_requests:,} over {policy.min_hours:g}"
             unsure.insert(0, f"The challenger has had {seen} in this stage, and needs {least}.")
         outcome = "roll back" if failed else "hold" if unsure else "advance"
-        reasons = failed or unsure or [f"No rule stands in the way of {plan.next}, after {seen}."]
-        return Watch(outcome, tuple(reasons), plan, checks, verdict, tuple(notes))
+        reasons = failed or unsure or [f"No rule stands in the way of {state.next}, after {seen}."]
+        return Watch(outcome, tuple(reasons), state, checks, verdict, tuple(notes))
 
     def _measure(self, name: str, higher_is_better: bool | None) -> Metric:
         """A metric, which is blank throughout if none of it has been logged yet."""
@@ -189,8 +191,8 @@ class _Stage:
             return Metric(name, np.full(len(self.frame), np.nan), None, False, rate=True)
 
     def _verdict(self) -> LiveVerdict | None:
-        policy, plan = self.policy, self.plan
-        split = [stage for stage in plan.stages[:-1] if stage not in REHEARSALS]
+        policy, state = self.policy, self.state
+        split = [stage for stage in state.stages[:-1] if stage not in REHEARSALS]
         if not (policy.metric and split):
             return None
         metric = self._measure(policy.metric, policy.higher_is_better)
@@ -198,7 +200,7 @@ class _Stage:
         known = rows & ~np.isnan(metric.values)
         if not ((known & self.exposed).any() and (known & ~self.exposed).any()):
             return None
-        traffic = Traffic(self.frame, arm="prompt_version", control=plan.control, only=rows)
+        traffic = Traffic(self.frame, arm="prompt_version", control=state.control, only=rows)
         return live_verdict(traffic, metric, None, policy.margin, policy.planned)
 
     def _check(self, rule: Rule) -> dict[str, Any]:
@@ -207,8 +209,8 @@ class _Stage:
         ever = rule.kind == "over" and not rule.limit and not metric.quantile
         if np.isnan(metric.values[self.exposed if ever else self.new]).all():
             why = "the log has none of it for the challenger"
-            return row | {"result": UNKNOWN if self.plan.share else "skipped", "why": why}
-        if rule.kind != "over" and self.plan.stage == "internal":
+            return row | {"result": UNKNOWN if self.state.share else "skipped", "why": why}
+        if rule.kind != "over" and self.state.stage == "internal":
             return row | {"result": "skipped", "why": "internal users have no control"}
         row |= self._level(rule, metric) if rule.kind == "over" else self._change(rule, metric)
         if row["result"] == UNKNOWN and not self.split and row.pop("within"):

@@ -5,17 +5,21 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from typing import Any
 
+import numpy as np
+
 from promptlab.analysis.compare import compare
+from promptlab.analysis.scores import Scores
+from promptlab.analysis.sheet import Sheet
 from promptlab.ci.report import CRASH, REGRESSION, WARNING, Finding
 from promptlab.display import number
-from promptlab.errors import PromptlabError, unknown
+from promptlab.errors import PromptlabError
 from promptlab.releases.evidence import served_models
 from promptlab.releases.load import Release
 from promptlab.releases.suite import Suite
 from promptlab.results.results import Results
 from promptlab.running.run import run
 from promptlab.values.cases import Cases
-from promptlab.values.gate import PASS, Gate, read_gate
+from promptlab.values.gate import PASS, Gate, gate_or_default
 from promptlab.values.variant import Variant
 
 _ROUNDING = 1e-6  # evidence keeps six digits
@@ -31,7 +35,7 @@ class Bench:
 
     @property
     def _gate(self) -> Gate:
-        return read_gate(self.suite.folder.gate) if self.suite.folder.gate.exists() else Gate()
+        return gate_or_default(self.suite.folder.gate)
 
     def regressions(
         self, candidates: Sequence[Release], production: Release | None, tier: str
@@ -78,7 +82,7 @@ class Bench:
 
     def drift(self, release: Release) -> Iterator[Finding]:
         """A release's scores now, against its evidence, on the cases of that evidence."""
-        kept = [each for each in release.evidence if each.get("kind") != "live"]
+        kept = release.verdicts()
         if not release.metrics:
             yield Finding(release.ref, "drift", WARNING, "It has no evidence to compare with.")
             return
@@ -119,20 +123,17 @@ class Bench:
         return self.suite.tolerances(main or results.metrics[0])
 
     def _worse(self, results: Results, metric: str, change: float) -> float:
-        gate = self._gate
-        lower = metric in (*results.lower_is_better, "latency_ms", "cost_usd")
-        if gate.higher_is_better is not None and metric == (gate.metric or results.metrics[0]):
-            lower = not gate.higher_is_better
-        return change if lower else -change
+        gate, sheet = self._gate, Sheet(results)
+        stated = gate.higher_is_better if metric == (gate.metric or results.metrics[0]) else None
+        return -Scores(sheet, sheet.metric(metric), stated).sign * change
 
 
 def _means(results: Results, metric: str) -> dict[str, float]:
-    if metric not in results.rows:
-        raise unknown("metric", metric, results.metrics, "the results of the check's scorers")
-    means = results.rows[metric].astype(float).groupby(results.rows["variant"]).mean()
-    if means.isna().any():
+    sheet = Sheet(results)
+    by_case = Scores(sheet, sheet.metric(metric)).by_case
+    if np.isnan(by_case).all(axis=1).any():
         raise PromptlabError(f"No case was scored on {metric}. Check the cases and the scorers.")
-    return {str(name): float(mean) for name, mean in means.items()}
+    return dict(zip(sheet.names, np.nanmean(by_case, axis=1).tolist(), strict=True))
 
 
 def _gaps(results: Results, rule: str) -> Iterator[Finding]:

@@ -16,6 +16,7 @@ from promptlab.releases.load import Release
 from promptlab.releases.suite import Suite
 from promptlab.store.root import git
 from promptlab.values.cases import Cases
+from promptlab.values.gate import PROMOTE
 from promptlab.values.schema import violation_finder
 
 LIVE = ("staging", "production")
@@ -141,9 +142,7 @@ def _evidence(release: Release) -> Iterator[str]:
     if release.status != "production" or "format" not in release.record:
         return
     passed = any(
-        each.get("outcome") == "promote" and each.get("hash") == release.hash
-        for each in release.evidence
-        if not each.get("void")
+        each.get("outcome") == PROMOTE for each in release.verdicts() if not each.get("void")
     )
     moves = [move.get("action") for move in release.record["history"]]
     entered = [action for action in moves if action not in ("displace", "rollback")]

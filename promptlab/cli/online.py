@@ -40,9 +40,9 @@ def ab(
             first, second, split=shares, higher_is_better=higher_is_better is not False, daily=daily
         )
     elif log and not counts:
-        result = (online.monitor if daily else online.test)(
+        result = online.test(
             log, metric, arm=arm, control=control, unit=unit, split=shares, prompt=prompt,
-            higher_is_better=higher_is_better,
+            higher_is_better=higher_is_better, daily=daily,
         )  # fmt: skip
     else:
         raise PromptlabError("Give either a log, or counts such as --counts 5936/8000 1630/2000.")

@@ -39,17 +39,10 @@ def show(
     ] = False,
 ) -> None:
     """Show a release with its evidence, or a prompt's history."""
-    from promptlab.display import Table
-    from promptlab.display.shown import for_terminal
-    from promptlab.releases import stages
+    from promptlab.releases.folder import Folder
+    from promptlab.releases.history import read_history
 
-    if history:
-        moves = stages.history(ref.partition("@")[0])
-        print(
-            for_terminal([Table(moves.to_frame(), most=len(moves)) if moves else "No moves yet."])
-        )
-    else:
-        print(lab.load(ref))
+    print(read_history(Folder.of(ref.partition("@")[0])) if history else lab.load(ref))
 
 
 def diff(old: Ref, new: Ref) -> None:

@@ -10,13 +10,13 @@ from promptlab.analysis.scores import Scores, divisors, pairs
 from promptlab.analysis.sheet import Sheet
 from promptlab.decision.guardrails import Guards
 from promptlab.decision.rulings import Ruling, Trial, alone
-from promptlab.decision.verdict import FIGURES
-from promptlab.decision.verdict import Verdict as Verdict
+from promptlab.decision.verdict import FIGURES, Verdict
 from promptlab.display import counted
 from promptlab.errors import PromptlabError
+from promptlab.labels.calibration import Calibration
 from promptlab.store.root import find_root
 from promptlab.store.tries import Tries, count_tries
-from promptlab.values.gate import INCONCLUSIVE, PROMOTE, REJECT, Gate, read_gate
+from promptlab.values.gate import INCONCLUSIVE, PROMOTE, REJECT, Gate, gate_or_default, read_gate
 from promptlab.values.metrics import lower_is_better
 
 
@@ -27,7 +27,7 @@ def decide(
     baseline: Any = None,
     variants: Sequence[str] | None = None,
     group: str | None = None,
-    calibration: Any = None,
+    calibration: Calibration | None = None,
 ) -> Verdict:
     """Promote a challenger, reject it, or say what is needed to know.
 
@@ -49,9 +49,11 @@ def decide(
     sheet = Sheet(data, variants, group)
     base, others = pairs(sheet, baseline)
     gate = _gate(gate, sheet, base)
-    metric = sheet.metric(gate.metric or getattr(calibration, "metric", None))
-    if calibration is not None:
-        _check_calibration(calibration, sheet, metric)
+    if not isinstance(calibration, Calibration | None):
+        raise PromptlabError(f"calibration is {calibration!r:.60}. Pass what calibrate returned.")
+    metric = sheet.metric(gate.metric or (calibration.metric if calibration else None))
+    if calibration:
+        calibration.check(sheet, metric)
     scores = Scores(sheet, metric, gate.higher_is_better, wary=True)
     trial, guards = Trial(scores, gate, base, calibration), Guards(sheet, gate)
     tried = _tries(sheet, base, others, metric) if others else None
@@ -108,8 +110,7 @@ def _gate(given: Any, sheet: Sheet, base: int) -> Gate:
     if given is None:
         variant = sheet.results.variants[sheet.names[base]] if sheet.results else None
         origin = variant.origin if variant else None
-        given = find_root() / "prompts" / origin / "gate.yaml" if origin else None
-        return read_gate(given) if given and given.exists() else Gate()
+        return gate_or_default(find_root() / "prompts" / origin / "gate.yaml") if origin else Gate()
     if isinstance(given, str) and not given.endswith((".yaml", ".yml")):
         raise PromptlabError(f"{given!r} is no gate.yaml. For a metric: Gate(metric={given!r}).")
     if not isinstance(given, Gate | str | os.PathLike):
@@ -127,15 +128,6 @@ def _tries(sheet: Sheet, base: int, others: list[int], metric: str) -> Tries | N
     reading = f"{metric} {results.scorers.get(metric, '')}"
     variant = results.variants[sheet.names[base]]
     return count_tries(find_root(), results.cases, variant, hashes, reading)
-
-
-def _check_calibration(calibration: Any, sheet: Sheet, metric: str) -> None:
-    if (theirs := getattr(calibration, "metric", None)) != metric:
-        raise PromptlabError(
-            f"The calibration is of {theirs}, and the gate decides on {metric}. Calibrate {metric}."
-        )
-    if hasattr(calibration, "check"):
-        calibration.check(sheet)
 
 
 def _rank(ruling: Ruling, scores: Scores) -> tuple[Any, ...]:

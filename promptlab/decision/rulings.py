@@ -10,6 +10,7 @@ from promptlab.analysis.scores import Scores
 from promptlab.decision.guardrails import Check
 from promptlab.display import counted, number, signed
 from promptlab.errors import PromptlabError
+from promptlab.labels.calibration import Calibration
 from promptlab.stats.paired import PairedTest
 from promptlab.values.gate import FAIL, INCONCLUSIVE, PASS, PROMOTE, REJECT, Gate
 
@@ -77,7 +78,7 @@ class Trial:
     scores: Scores
     gate: Gate
     base: int
-    calibration: Any
+    calibration: Calibration | None
 
     @property
     def null(self) -> float:

@@ -44,8 +44,13 @@ class Calibration(Shown):
         """The corrected difference in mean label, and the ends of its two-sided interval."""
         return self._correct([challenger, baseline], alpha)[:3]
 
-    def check(self, sheet: Sheet) -> None:
+    def check(self, sheet: Sheet, metric: str) -> None:
         """Refuse to stand in for scores or replies other than those that were calibrated."""
+        if metric != self.metric:
+            raise PromptlabError(
+                f"The calibration is of {self.metric}, and the gate decides on {metric}. "
+                f"Calibrate {metric}."
+            )
         theirs = judged(sheet, self.metric)
         shared = [
             *REPLY_KEYS,

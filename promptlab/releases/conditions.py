@@ -9,14 +9,13 @@ from promptlab.releases.folder import Folder
 from promptlab.releases.load import Release, measured
 from promptlab.releases.records import STAGES, Record, storable
 from promptlab.validation import Kinds, checked
-from promptlab.values.gate import read_gate, read_section
+from promptlab.values.gate import PROMOTE, REJECT, read_gate, read_section
+from promptlab.values.retriever import Retriever
 from promptlab.values.variant import Variant
 
 _CONDITIONS: Kinds = {
     "verdict": bool, "live": bool, "after": str, "min_cases": int, "max_age_days": int,
 }  # fmt: skip
-_LIVE_PASSES = ("promote", "advance", "better", "non-inferior")
-_LIVE_FAILURES = ("reject", "roll back", "rollback", "worse")
 _DECIDE = "Run it beside the release in production, then decide and export that verdict."
 MEASURE_AGAIN = (
     "Replies from before the rollback are void, cached ones too. Run it beside the release in "
@@ -42,7 +41,7 @@ def read_conditions(folder: Folder) -> dict[str, Record]:
 def corpus_changed(variant: Variant) -> bool:
     """Whether a corpus differs now from the one that the variant's content pins."""
     sources = (variant.retriever, variant.examples)
-    return any(hasattr(each, "corpus_changed") and each.corpus_changed() for each in sources)
+    return any(isinstance(each, Retriever) and each.corpus_changed() for each in sources)
 
 
 def by_own_gate(folder: Folder, evidence: Mapping[str, Any]) -> bool:
@@ -57,14 +56,13 @@ def unmet(release: Release, stage: str, production: Release | None) -> str | Non
     conditions = read_conditions(release.folder)[stage]
     if conditions.get("after", release.status) != release.status:
         return f"gate.yaml asks that it be in {conditions['after']} first. Promote it there."
-    own = [each for each in release.evidence if each.get("hash") == release.hash]
-    if conditions["verdict"] and (cause := _unproven(release, own, production, conditions)):
+    if conditions["verdict"] and (cause := _unproven(release, production, conditions)):
         return cause
-    live = [e for e in own if e.get("kind") == "live" and _counts(e, production)]
+    live = [each for each in release.verdicts(live=True) if _counts(each, production)]
     outcome = live[-1].get("outcome") if live else None
-    if conditions["verdict"] and outcome in _LIVE_FAILURES:
+    if conditions["verdict"] and outcome == REJECT:
         return f"it failed on live traffic. {measured(live[-1])} Mend it and export a new version."
-    if conditions.get("live") and production and outcome not in _LIVE_PASSES:
+    if conditions.get("live") and production and outcome != PROMOTE:
         return (
             f"gate.yaml asks for a passing live verdict against {production.version}, and it has "
             "none. Roll it out to a share of traffic, and record the verdict with promptlab watch."
@@ -77,10 +75,8 @@ def _counts(evidence: Mapping[str, Any], production: Release | None) -> bool:
     return against and not evidence.get("void")
 
 
-def _unproven(
-    release: Release, own: list[Mapping[str, Any]], production: Release | None, conditions: Record
-) -> str | None:
-    offline = [each for each in own if each.get("kind") != "live"]
+def _unproven(release: Release, production: Release | None, conditions: Record) -> str | None:
+    offline = release.verdicts()
     if not offline:
         return f"it has no verdict for exactly this content. {_DECIDE}"
     standing = [each for each in offline if _counts(each, production)]
@@ -90,12 +86,12 @@ def _unproven(
         version = production.version if production else ""
         return f"its verdict is not against {version}, which is in production now. {_DECIDE}"
     last = standing[-1]
-    if last.get("outcome") != "promote":
-        remedy = "Mend it" if last.get("outcome") == "reject" else "Measure it on more cases"
+    if last.get("outcome") != PROMOTE:
+        remedy = "Mend it" if last.get("outcome") == REJECT else "Measure it on more cases"
         return f"its latest verdict did not pass. {measured(last)} {remedy}, and decide again."
     # A pass on other cases does not answer a rejection.
     for each in {each.get("cases_hash"): each for each in standing}.values():
-        if each.get("outcome") == "reject":
+        if each.get("outcome") == REJECT:
             return f"it was rejected on other cases. {measured(each)} Decide on those again."
     if not by_own_gate(release.folder, last):
         return (

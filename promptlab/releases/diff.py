@@ -41,15 +41,13 @@ class Diff(Shown):
     def changed(self) -> dict[str, list[str]]:
         """The fields that differ, under each of `PARTS` that has any."""
         old, new = self.old.content, self.new.content
-        named = {field for fields in PARTS.values() for field in fields}
-        parts = PARTS | {"other": tuple(sorted({*old, *new} - named))}
 
         def differs(field: str) -> bool:  # by hash, as the order of a schema's fields counts
             schema = field in ("input_schema", "output_schema", "tools")
             reordered = schema and self.old.replace(**{field: new.get(field)}) != self.old
             return reordered or old.get(field) != new.get(field)
 
-        found = {part: list(filter(differs, fields)) for part, fields in parts.items()}
+        found = {part: list(filter(differs, fields)) for part, fields in PARTS.items()}
         return {part: fields for part, fields in found.items() if fields}
 
     @property

@@ -6,14 +6,15 @@ from typing import TYPE_CHECKING, Any
 from promptlab.errors import PromptlabError
 from promptlab.releases.conditions import by_own_gate, corpus_changed
 from promptlab.releases.folder import Folder
-from promptlab.releases.records import Record, is_removal, storable
+from promptlab.releases.history import is_removal
+from promptlab.releases.records import Record, storable
 from promptlab.releases.suite import Suite
 from promptlab.values.gate import PROMOTE
 from promptlab.values.metrics import USAGE
 from promptlab.values.variant import Variant
 
 if TYPE_CHECKING:
-    from promptlab.decision.decide import Verdict
+    from promptlab.decision.verdict import Verdict
     from promptlab.results.results import Results
 
 
@@ -72,7 +73,7 @@ def summarise(verdict: "Verdict", folder: Folder) -> tuple[Record, Record]:
         "scorers": dict(results.scorers),
         "served_model": served_models(results, verdict.challenger),
         "measured_at": min(rows["served_at"].dropna(), default=None),
-        "corpus_changed": _searched_other(variant) or corpus_changed(variant) or None,
+        "corpus_changed": corpus_changed(variant) or None,
         "run_id": results.run_id,
     }
     board = results.leaderboard().to_frame().set_index("variant").loc[verdict.challenger]
@@ -90,15 +91,6 @@ def predates_rollback(verdict: "Verdict", history: Sequence[Record]) -> bool:
     rows = verdict.results.rows
     served = rows.loc[rows["variant"] == verdict.challenger, "served_at"].dropna()
     return bool((served <= removed[-1]).any())
-
-
-def _searched_other(variant: Variant) -> bool:
-    """Whether a loaded retriever read a changed corpus, which may since have been restored."""
-    corpora = [getattr(each, "corpus", None) for each in (variant.retriever, variant.examples)]
-    try:
-        return any(each and each.pinned and each.pinned != each.hash for each in corpora)
-    except PromptlabError:
-        return True
 
 
 def _known(figures: Record) -> Record:

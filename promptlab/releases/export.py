@@ -27,7 +27,7 @@ from promptlab.values.gate import PROMOTE
 from promptlab.values.variant import Variant
 
 if TYPE_CHECKING:
-    from promptlab.decision.decide import Verdict
+    from promptlab.decision.verdict import Verdict
 
 _PROSE = {
     "changelog": "Change", "reason": "Reason", "expected_effect": "Expected effect", "risk": "Risk",

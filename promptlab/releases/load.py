@@ -9,6 +9,7 @@ from typing import Any
 from promptlab.display import Block, Heading, number
 from promptlab.errors import PromptlabError, unknown
 from promptlab.releases.folder import Folder, Root
+from promptlab.releases.history import History, read_history
 from promptlab.releases.package import SOURCE, read_package
 from promptlab.releases.records import CONTENT, STAGES, VERSION, Record
 from promptlab.values.variant import Variant
@@ -67,6 +68,15 @@ class Release(Variant):
     def evidence(self) -> Sequence[Mapping[str, Any]]:
         """Each verdict on it, the oldest first."""
         return list(self.record.get("evidence", ()))
+
+    def verdicts(self, *, live: bool = False) -> list[Mapping[str, Any]]:
+        """The evidence that is for exactly this content: offline, or from live traffic."""
+        own = (each for each in self.evidence if each.get("hash") == self.hash)
+        return [each for each in own if (each.get("kind") == "live") == live]
+
+    def history(self) -> History:
+        """Who moved which version of its prompt, when and why, as the files now say."""
+        return read_history(self.folder)
 
     def blocks(self) -> list[Block]:
         title = Heading(f"{self.folder.name} {self.version}, {self.status} ({self.hash[:12]})")

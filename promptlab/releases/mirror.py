@@ -52,15 +52,15 @@ def follow(folder: Folder, *, wait: float) -> list[str]:
 
 def mirror(folder: Folder) -> None:
     """Point the aliases at what the files say now."""
-    from promptlab.tracking.aliases import point
     from promptlab.tracking.client import connect
+    from promptlab.tracking.prompts import point_aliases
 
     # The files are read under the client's lock, so the last to write has the latest state.
     with connect(folder.root) as client:
         records = {stage: next(folder.staged(stage), None) for stage in ALIASED}
         staged = {stage: build(folder, each) if each else None for stage, each in records.items()}
         numbered = {f"v{r.version.replace('.', '-')}": r for r in staged.values() if r}
-        point(client, folder.root, folder.name, staged | numbered)
+        point_aliases(client, folder.name, staged | numbered)
 
 
 if __name__ == "__main__":

@@ -3,7 +3,6 @@
 import json
 import re
 from contextlib import suppress
-from dataclasses import fields
 from pathlib import Path
 from typing import Any
 
@@ -11,7 +10,6 @@ from promptlab.errors import PromptlabError, unknown
 from promptlab.files.documents import MAX_YAML_BYTES, dump_yaml, parse_yaml, read_yaml
 from promptlab.files.text import read_text, write_text
 from promptlab.validation import Kinds, check_format, checked
-from promptlab.values.variant import Variant
 
 Record = dict[str, Any]
 
@@ -19,18 +17,13 @@ FORMAT = 1
 STAGES = ("draft", "review", "staging", "production", "archived")
 VERSION = re.compile(r"(0|[1-9]\d{0,8})\.(0|[1-9]\d{0,8})\.(0|[1-9]\d{0,8})", re.ASCII)
 
-# A field that `Variant` gains is stored too, after those whose place in the file is chosen here.
+
 CONTENT: Kinds = {
     "model": str, "endpoint": str, "parameters": dict, "contract": str, "syntax": str,
     "system": str, "template": (str, list), "extract": str, "retriever": dict, "shots": int,
     "input_schema": dict, "output_schema": dict, "tools": list, "guardrails": dict,
     "examples": (list, dict),
 }  # fmt: skip
-CONTENT = {**CONTENT} | {
-    field.name: object
-    for field in fields(Variant)
-    if field.name not in (*CONTENT, "prompt", "name", "origin", "factors")
-}
 KEYS: Kinds = {
     "format": int, "version": str, "name": str, "status": str, "hash": str, "changelog": str,
     "reason": str, "expected_effect": str, "risk": str, "rollback_to": str, "created_at": str,
@@ -82,11 +75,6 @@ def amend(path: Path, changes: Record) -> None:
         if parse_yaml(text, str(path)) == wanted:
             return write_text(path, text)
     return write_text(path, dump_yaml(wanted))  # a layout that cannot be amended line by line
-
-
-def is_removal(move: Record) -> bool:
-    """Whether a move in a release's history is a rollback that took it out of production."""
-    return move.get("action") == "rollback" and move.get("to") == "archived"
 
 
 def version_key(version: str) -> tuple[int, ...]:

@@ -7,35 +7,22 @@ archived, so a kill at any point leaves a production release that loads.
 from collections.abc import Mapping
 from contextlib import suppress
 from dataclasses import dataclass, replace
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 from promptlab.content import now
-from promptlab.display import Shown
 from promptlab.errors import PromptlabError, unknown
 from promptlab.privacy.secrets import refuse_secrets
 from promptlab.releases.conditions import unmet
 from promptlab.releases.contract import breaks
 from promptlab.releases.folder import Folder, Root
+from promptlab.releases.history import is_removal
 from promptlab.releases.load import Release, build, load
 from promptlab.releases.mirror import follow
 from promptlab.releases.package import SOURCE
-from promptlab.releases.records import STAGES, Record, amend, is_removal, storable, version_key
+from promptlab.releases.records import STAGES, Record, amend, storable, version_key
 from promptlab.store.root import user_name
 
-if TYPE_CHECKING:
-    import pandas as pd
-
 _COMMIT = "Other checkouts see this only once you commit and push {}."
-
-
-class History(Shown, list[Record]):
-    """Moves, the oldest first: `at`, `by`, `version`, `from`, `to`, `reason` and `action`."""
-
-    def to_frame(self) -> "pd.DataFrame":
-        import pandas as pd
-
-        columns = ["at", "by", "version", "from", "to", "action", "reason"]
-        return pd.DataFrame(list(self), columns=columns)
 
 
 @dataclass(frozen=True)
@@ -211,14 +198,3 @@ def append_evidence(release: Release, entry: Record, **keys: Any) -> Release:
         evidence = [*release.evidence, {"at": now(), **entry}]
         amend(release.path, {"hash": release.hash, **keys, "evidence": evidence})
     return build(release.folder, release.folder.record(release.version))
-
-
-def history(name: str, *, root: Root = None) -> History:
-    """Who moved which version of a prompt, when and why."""
-    folder = Folder.of(name, root)
-    moves = [
-        {"version": version, **entry}
-        for version in reversed(folder.versions())
-        for entry in folder.record(version)["history"]
-    ]
-    return History(sorted(moves, key=lambda move: str(move.get("at"))))

@@ -115,7 +115,7 @@ class Results(Shown):
             raise PromptlabError("These results have no scored challenger that can be run again.")
         return variant if variant.name else variant.replace(name=names[0])
 
-    def _name(self, given: str | Variant | None) -> str:
+    def name_of(self, given: str | Variant | None) -> str:
         """A variant's name in these results; by default the baseline's."""
         if isinstance(given, Variant):
             same = [name for name, variant in self.variants.items() if variant == given]
@@ -139,13 +139,13 @@ class Results(Shown):
         """Two variants' outputs, regressions first; by default the best against the baseline."""
         from promptlab.results.side_by_side import SideBySide
 
-        baseline = self._name(baseline)
+        baseline = self.name_of(baseline)
         if challenger is None:
             ranked = self.leaderboard(metric).to_frame()["variant"]
             challenger = next((name for name in ranked if name != baseline), baseline)
-        elif self._name(challenger) == baseline and len(self.variants) > 1:
+        elif self.name_of(challenger) == baseline and len(self.variants) > 1:
             raise PromptlabError(f"{baseline!r} is the baseline. Name another variant beside it.")
-        return SideBySide(self, self._name(challenger), baseline, self.metric(metric))
+        return SideBySide(self, self.name_of(challenger), baseline, self.metric(metric))
 
     def failures(self, by: str | None = None) -> Shown:
         """How often each type of failure came up, by variant and, with `by`, by a tag."""
@@ -157,7 +157,7 @@ class Results(Shown):
         """A classifier's precision and recall by category, and its confusion matrix."""
         from promptlab.results.classification import confusion
 
-        return confusion(self, self._name(variant), field)
+        return confusion(self, self.name_of(variant), field)
 
     def plot(self, metric: str | None = None) -> "Plot":
         """A forest plot of each variant's score and interval."""

@@ -102,6 +102,11 @@ class Corpus:
         """SHA-256 of the content as it was read, whatever its encoding and line ends."""
         return digest([(d.id, d.case.record() if d.case else d.text) for d in self.documents])
 
+    @property
+    def hash_as_read(self) -> str | None:
+        """`hash`, without reading a corpus that has not been searched."""
+        return vars(self).get("hash")
+
     def afresh(self) -> "Corpus":
         """The same place, unpinned and not yet read."""
         return replace(self, pinned=None)

@@ -32,10 +32,6 @@ class FunctionRetriever(Retriever):
             "Give one function for each level, as retriever={name: function}."
         )
 
-    def corpus_changed(self) -> bool:
-        """Never: what a function searches is known only to its version."""
-        return False
-
     def _ask(self, function: Callable[[str], Any], query: str) -> list[Passage]:
         try:
             found = function(query)

@@ -80,9 +80,10 @@ class Indexed(Retriever):
         return replace(self, corpus=corpus, **options)
 
     def corpus_changed(self) -> bool:
-        """Whether the corpus now differs from the hash in the profile, or cannot be read."""
+        """Whether the corpus, now or when it was read, differs from the hash in the profile."""
         try:
-            return bool(self.corpus.afresh().hash != self.profile["corpus_hash"])
+            found = {self.corpus.afresh().hash, self.corpus.hash_as_read} - {None}
+            return found != {self.profile["corpus_hash"]}
         except PromptlabError:
             return True
 

@@ -18,7 +18,7 @@ from promptlab.results.results import COLUMNS, Results, typed
 from promptlab.running.calling import asker, budget_notes, judge_calls, make_with_progress
 from promptlab.running.estimate import ASSUMED_OUTPUT_TOKENS, Estimate, estimated
 from promptlab.running.options import Options
-from promptlab.running.scoring import Scoring
+from promptlab.running.scoring import Replied, Scoring, as_answers
 from promptlab.scorers.base import Answer
 from promptlab.store.root import find_root
 from promptlab.store.tries import record_tries
@@ -111,9 +111,7 @@ class Runner:
             calls[row.name].append(row.call)
         self._judging = {}
         if any(scorer.judges for scorer in self._scoring.scorers):
-            self._judging = judge_calls(
-                self._session, self._scoring.scorers, self._answers(rows)[0]
-            )
+            self._judging = judge_calls(self._session, self._scoring.scorers, self._answers(rows))
         return estimated(calls | self._judging, batch=self.options.batch)
 
     def advance(self, names: Iterable[str], cases: Sequence[Case]) -> None:
@@ -141,33 +139,20 @@ class Runner:
             return len(self.cases)
         return max(1, int(left / each / 4))
 
-    def _answers(self, rows: Sequence[_Row]) -> tuple[list[Answer], set[int]]:
-        """What scorers see, and the positions of replies with no answer in them.
-
-        A call that is still to be made gets a stand-in of typical length, for estimates.
-        """
-        answers, missed, baseline = [], set(), next(iter(self.variants))
-        theirs: dict[tuple[str, int], str] = {}
+    def _answers(self, rows: Sequence[_Row]) -> list[Answer]:
+        """What scorers see. A call still to be made gets a stand-in, for estimates."""
+        replied: list[Replied] = []
         for position, (name, case, repeat, hits, call) in enumerate(rows):
-            variant, reply = self.variants[name], call.reply
-            if reply is None:
-                reply = Reply(text := f"{position} " + "word " * (ASSUMED_OUTPUT_TOKENS // 2))
-            elif (text := variant.answer(reply.output or "")) is None and reply.error is None:  # type: ignore[assignment]
-                missed.add(position)
-            if name == baseline and reply.error is None:
-                theirs[case.id, repeat] = text or ""
-            answers.append(
-                Answer(
-                    text or "", case, name, variant, repeat, reply,
-                    [hit.id for hit in hits] if hits else (),
-                    [hit.source for hit in hits] if hits else (),
-                    name == baseline, theirs.get((case.id, repeat)),
-                )
-            )  # fmt: skip
-        return answers, missed
+            reply = call.reply or Reply(f"{position} " + "word " * (ASSUMED_OUTPUT_TOKENS // 2))
+            text = reply.output
+            if call.reply and text is not None:
+                text = self.variants[name].answer(text)
+            ids, sources = ([h.id for h in hits], [h.source for h in hits]) if hits else ((), ())
+            replied.append((name, case, repeat, reply, text, ids, sources))
+        return as_answers(replied, self.variants)
 
     def _frame(self, rows: Sequence[_Row]) -> pd.DataFrame:
-        answers, missed = self._answers(rows)
+        answers = self._answers(rows)
         replies = [answer.reply for answer in answers]
         columns: dict[str, Any] = dict(zip(Reply._fields, zip(*replies, strict=True), strict=False))
         cached = []
@@ -179,10 +164,7 @@ class Runner:
             "variant": [row.name for row in rows],
             "case_id": [row.case.id for row in rows],
             "repeat": [row.repeat for row in rows],
-            "answer": [
-                None if position in missed or answer.reply.error else answer.text
-                for position, answer in enumerate(answers)
-            ],
+            "answer": [answer.text if answer.found else None for answer in answers],
             "cached": cached,
             "variant_hash": [labels[row.name][0] for row in rows],
             "version": [labels[row.name][1] for row in rows],
@@ -196,7 +178,7 @@ class Runner:
             columns[name] = [self.variants[row.name].factors.get(factor) for row in rows]
         for tag, name in self._tags.items():
             columns[name] = [row.case.tags.get(tag) for row in rows]
-        columns |= self._scoring.columns(answers, missed, asker(self._session))
+        columns |= self._scoring.columns(answers, asker(self._session))
         return typed(columns, self._scoring.metrics())
 
     def results(self) -> Results:

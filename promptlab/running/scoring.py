@@ -8,9 +8,32 @@ from promptlab.content import encodable
 from promptlab.errors import PromptlabError
 from promptlab.results.failures import CAUSES
 from promptlab.scorers.base import Answer, Ask, Score, Scorer, as_scorer
-from promptlab.values.reply import NOT_RUN, REFUSED, TRUNCATED
+from promptlab.values.cases import Case
+from promptlab.values.reply import NOT_RUN, REFUSED, TRUNCATED, Reply
+from promptlab.values.variant import Variant
 
 _STOP_FAILURES = {TRUNCATED: "truncated", REFUSED: "refused"}
+
+
+Replied = tuple[str, Case, int, Reply, str | None, Sequence[str], Sequence[str]]
+"""A variant's name, the case, the repeat, the reply, its answer, and the hits' ids and sources."""
+
+
+def as_answers(rows: Sequence[Replied], variants: Mapping[str, Variant | None]) -> list[Answer]:
+    """What scorers see of each row, beside the baseline's answer to the same case."""
+    baseline = next(iter(variants))
+    theirs = {
+        (case.id, repeat): text or ""
+        for name, case, repeat, reply, text, _, _ in rows
+        if name == baseline and reply.error is None
+    }
+    return [
+        Answer(
+            text or "", case, name, variants[name], repeat, reply, retrieved, sources,
+            name == baseline, theirs.get((case.id, repeat)), text is not None,
+        )
+        for name, case, repeat, reply, text, retrieved, sources in rows
+    ]  # fmt: skip
 
 
 class Scoring:
@@ -23,30 +46,17 @@ class Scoring:
         self._taken = set(taken)
         self._columns: list[dict[str, str]] = [{} for _ in self.scorers]
 
-    def columns(
-        self, answers: Sequence[Answer], missed: Collection[int], ask: Ask
-    ) -> dict[str, list[Any]]:
-        """Metric, reason, `failure` and `score_error` columns. Failed calls are not scored.
-
-        `missed` holds the positions of replies in which `extract` found no answer.
-        """
-        size = len(answers)
-        failures: list[str | None] = [None] * size
-        errors: list[str | None] = [None] * size
+    def columns(self, answers: Sequence[Answer], ask: Ask) -> dict[str, list[Any]]:
+        """Metric, reason, `failure` and `score_error` columns. Failed calls are not scored."""
+        failures = list(map(_failure_of_reply, answers))
+        errors: list[str | None] = [None] * len(answers)
         columns: dict[str, list[Any]] = {"failure": failures, "score_error": errors}
         rows = [row for row, answer in enumerate(answers) if answer.reply.error is None]
-        for row, answer in enumerate(answers):
-            if answer.reply.error is not None:
-                failures[row] = None if answer.reply.stop_reason == NOT_RUN else "call_failed"
-            else:
-                failures[row] = _STOP_FAILURES.get(answer.reply.stop_reason or "")
-        for row in missed:
-            failures[row] = joined(failures[row], "no_answer")
 
         def put(number: int, key: str, row: int, value: Any) -> None:
             name = self._column(number, key)
             if name not in columns:
-                columns[name] = [None] * size
+                columns[name] = [None] * len(answers)
             columns[name][row] = value
 
         for number, scorer in enumerate(self.scorers):
@@ -64,9 +74,9 @@ class Scoring:
                     put(number, key, row, value)
                 if score.reason:
                     put(number, f"{scorer.name}_reason", row, encodable(str(score.reason)))
-                if score.failure and (row not in missed or _stands_without_answer(score.failure)):
+                if score.failure and (answers[row].found or _stands_without_answer(score.failure)):
                     failures[row] = joined(failures[row], str(score.failure))
-                elif scorer.name == "expected_refusal" and failures[row] == "refused":
+                elif failures[row] == scorer.excuses and score.value:
                     failures[row] = None
         return columns
 
@@ -106,6 +116,15 @@ def joined(first: str | None, second: str | None, by: str = ", ") -> str | None:
     if not first or not second:
         return first or second
     return by.join(dict.fromkeys([*first.split(by), *second.split(by)]))
+
+
+def _failure_of_reply(answer: Answer) -> str | None:
+    """What is wrong with a reply before any scorer has seen it."""
+    reply = answer.reply
+    if reply.error is not None:
+        return None if reply.stop_reason == NOT_RUN else "call_failed"
+    stopped = _STOP_FAILURES.get(reply.stop_reason or "")
+    return stopped if answer.found else joined(stopped, "no_answer")
 
 
 def _stands_without_answer(failure: str) -> bool:

@@ -38,6 +38,7 @@ class Answer:
         reply: The whole reply, with its stop reason and proposed tool calls.
         retrieved: Ids of the passages that were retrieved, and `sources` their documents.
         baseline: The baseline variant's answer to the same case and repeat, if it gave one.
+        found: False if `extract` found no answer in the reply. `text` is then empty.
     """
 
     text: str
@@ -50,6 +51,7 @@ class Answer:
     sources: Sequence[str] = ()
     is_baseline: bool = False
     baseline: str | None = None
+    found: bool = True
 
 
 @dataclass(frozen=True, slots=True)
@@ -80,6 +82,7 @@ class Scorer:
         needs_expected: Whether every case must have an expected answer.
         lower_is_better: Those of its columns in which less is better.
         judges: The variants that it calls through `ask`. They are checked before spending.
+        excuses: A type of failure that is none where this scorer passes, such as `refused`.
     """
 
     name: str
@@ -87,6 +90,7 @@ class Scorer:
     needs_expected: bool = False
     lower_is_better: Sequence[str] = ()
     judges: Sequence[Variant] = ()
+    excuses: str | None = None
 
     def check(self, cases: Sequence[Case], variants: Sequence[Variant]) -> None:
         """Raise a `PromptlabError`, before anything is spent, if this job cannot be scored."""

@@ -112,6 +112,7 @@ class ExpectedRefusal(Builtin):
     A refusal is the provider's stop reason, or `pattern` in the reply's first 300 characters.
     """
 
+    excuses = "refused"
     name: str = "expected_refusal"
     pattern: str = _REFUSAL
 

@@ -16,6 +16,7 @@ from promptlab.tracking.archive import FILE_NAME, load_results
 from promptlab.tracking.client import connect
 from promptlab.tracking.log import KIND_TAG, log_waiting
 
+MAX_LISTED = 1000
 _COLUMNS = [
     "run_id",
     "name",
@@ -44,8 +45,8 @@ class Experiments(Shown):
         return [Table(self.frame, {"time": "%Y-%m-%d %H:%M", "spent_usd": dollars}, 20)]
 
 
-def experiments(name: str | None = None, *, most: int = 1000) -> Experiments:
-    """List the newest experiments, or those with one name. Pass a `run_id` from it to `reopen`."""
+def experiments(name: str | None = None) -> Experiments:
+    """List the newest 1,000 experiments, or those with one name. `reopen` takes their `run_id`."""
     root = find_root()
     with connect(root) as client:
         log_waiting(client, root)
@@ -53,7 +54,7 @@ def experiments(name: str | None = None, *, most: int = 1000) -> Experiments:
             e.experiment_id: e.name for e in client.search_experiments() if name in (None, e.name)
         }
         wanted = f"tags.`{KIND_TAG}` = 'experiment' AND attributes.status = 'FINISHED'"
-        runs = client.search_runs(list(names), wanted, max_results=most) if names else []
+        runs = client.search_runs(list(names), wanted, max_results=MAX_LISTED) if names else []
     rows = [
         run.data.params
         | run.data.metrics

@@ -72,7 +72,7 @@ def _log(client: Any, root: Path, path: Path, results: Results, about: dict[str,
     shared |= {"mlflow.source.git.commit": about["commit"]} if about["commit"] else {}
     links = {
         name: dict(
-            zip(("name", "version"), prompt_version(client, root, about["prompt"], v), strict=True)
+            zip(("name", "version"), prompt_version(client, about["prompt"], v), strict=True)
         )
         for name, v in results.variants.items()
         if v is not None

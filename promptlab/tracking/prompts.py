@@ -1,8 +1,8 @@
-"""One version in MLflow's prompt registry for each distinct variant."""
+"""MLflow's prompt registry: a version for each distinct variant, and aliases that mirror stages."""
 
 import json
 import re
-from pathlib import Path
+from collections.abc import Mapping
 from typing import Any
 
 from promptlab.content import digest, plain
@@ -18,7 +18,7 @@ def registered_name(name: str) -> str:
     return name if safe == name else f"{safe or 'prompt'}-{digest(name)[:8]}"
 
 
-def prompt_version(client: Any, root: Path, name: str, variant: Variant) -> tuple[str, str]:
+def prompt_version(client: Any, name: str, variant: Variant) -> tuple[str, str]:
     """The registry's name and version for a variant's content, registered if it is new."""
     name = registered_name(name)
     found = client.search_model_versions(
@@ -41,3 +41,20 @@ def prompt_version(client: Any, root: Path, name: str, variant: Variant) -> tupl
     tags = {"promptlab.hash": variant.hash, "model": variant.content["model"]}
     made = client.create_prompt_version(name, template or " ", variant.name, tags)
     return name, str(made.version)
+
+
+def point_aliases(client: Any, name: str, aliases: Mapping[str, Variant | None]) -> None:
+    """Point each of a prompt's aliases at its variant's version, or remove it if it has none."""
+    versions = {
+        variant: prompt_version(client, name, variant)[1]
+        for variant in dict.fromkeys(aliases.values())
+        if variant is not None
+    }
+    name = registered_name(name)
+    if not versions and client.get_prompt(name) is None:
+        return
+    for alias, variant in aliases.items():
+        if variant is None:
+            client.delete_prompt_alias(name, alias)
+        else:
+            client.set_prompt_alias(name, alias, int(versions[variant]))

@@ -127,6 +127,11 @@ def read_gate(path: str | os.PathLike[str]) -> Gate:
         raise PromptlabError(f"{path}: {error}") from None
 
 
+def gate_or_default(path: Path) -> Gate:
+    """A prompt's gate, which is the default one if it has no gate.yaml."""
+    return read_gate(path) if path.exists() else Gate()
+
+
 def read_section(path: str | os.PathLike[str], name: str) -> Any:
     """One of the `SECTIONS` of a gate.yaml file as plain data; empty if there is none."""
     return (_document(path).get(name) if Path(path).exists() else None) or {}

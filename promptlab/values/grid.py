@@ -11,13 +11,13 @@ from promptlab.display import Shown
 from promptlab.errors import PromptlabError
 from promptlab.files.columns import fold
 from promptlab.values.retriever import OPTIONS, Retriever
-from promptlab.values.variant import Variant
+from promptlab.values.variant import OUTSIDE_HASH, Variant
 
 if TYPE_CHECKING:
     import pandas as pd
 
 MAX_VARIANTS = 10_000
-_FIELDS = {field.name for field in fields(Variant)} - {"name", "origin", "factors"}
+_FIELDS = {field.name for field in fields(Variant)} - set(OUTSIDE_HASH)
 
 
 class Variants(Shown, list[Variant]):

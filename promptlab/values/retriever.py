@@ -34,5 +34,9 @@ class Retriever(ABC):
     def replace(self, **options: Any) -> "Retriever":
         """The same corpus under other options; see `OPTIONS`."""
 
+    def corpus_changed(self) -> bool:
+        """Whether what it searches differs from what its profile pins, as far as can be known."""
+        return False
+
 
 OPTIONS = ("k", "chunk_size", "overlap", "reranker")

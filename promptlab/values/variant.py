@@ -23,7 +23,7 @@ from promptlab.values.retriever import Retriever
 if TYPE_CHECKING:
     import pandas as pd
 
-_LABELS = ("name", "origin", "factors")
+OUTSIDE_HASH = ("name", "origin", "factors")
 _DATA = ("parameters", "input_schema", "output_schema", "tools", "guardrails")
 _KINDS: Kinds = {
     **dict.fromkeys(["name", "system", "extract", "endpoint", "contract"], str),
@@ -125,7 +125,9 @@ class Variant(Shown):
     @cached_property
     def content(self) -> Mapping[str, Any]:
         """What shapes a reply, as JSON. Defaults are left out, so new fields keep old hashes."""
-        found = {f.name: getattr(self, f.name) for f in fields(Variant) if f.name not in _LABELS}
+        found = {
+            f.name: getattr(self, f.name) for f in fields(Variant) if f.name not in OUTSIDE_HASH
+        }
         found["model"] = self.model if isinstance(self.model, str) else identify(self.model)
         found["syntax"] = None if self.syntax == "format" else self.syntax
         for name in ("retriever", "examples"):
