@@ -256,8 +256,8 @@ def test_test_and_interval_agree_and_mirror(pairs, groups):
 def test_coverage(n, gain):
     draw = np.random.default_rng(n).random(1000 * n)
     better = draw < 0.1 + gain / 2
-    wide = pd.DataFrame({"a": (draw < 0.2) & ~better, "b": better, "run": np.arange(1000 * n) // n})
-    found = lab.compare(wide, variants=["a", "b"], by="run").to_frame()
+    wide = pd.DataFrame({"a": (draw < 0.2) & ~better, "b": better, "lot": np.arange(1000 * n) // n})
+    found = lab.compare(wide, variants=["a", "b"], by="lot").to_frame()
     assert ((found.low <= gain) & (gain <= found.high)).mean() >= 0.935
 
 
@@ -306,6 +306,43 @@ def test_totals_at_the_foot_of_a_wide_sheet_are_no_cases(foot):
     found = lab.compare(pd.concat([wide, pd.DataFrame(rows)]), variants=["old", "new"])
     assert found.to_frame().equals(lab.compare(wide, variants=["old", "new"]).to_frame())
     assert "sums up" in repr(found)
+
+
+@pytest.mark.parametrize("column", ["Question", "질문", "ticket"])
+def test_a_wide_sheet_that_repeats_its_questions_gains_no_confidence(column):
+    once = pd.DataFrame({"old": [0] * 4 + [1] * 16, "new": [1] * 19 + [0]})
+    once[column] = [f"What is {n} and {n}?" for n in range(20)]
+    ten = pd.concat([once] * 10, ignore_index=True).assign(
+        output=[f"It is {n}" for n in range(200)]
+    )
+    found = lab.compare(ten, variants=["old", "new"])
+    assert found.readings == ("cannot tell",)
+    assert found.to_frame()["diff"][0] == pytest.approx(0.15)
+    assert f"same {column} are taken as copies, so 200 rows hold 20" in repr(found)
+    assert lab.decide(ten, variants=["old", "new"]).outcome == "inconclusive"
+    assert lab.compare(ten.assign(id=range(200)), variants=["old", "new"]).readings == ("better",)
+
+
+@pytest.mark.parametrize(
+    "columns",
+    [
+        {"question": "Sum this up"},
+        {"question": ["Sum this up", "Translate"] * 100, "document": range(200)},
+        {"question": ["One", "Two"] + [None] * 198},
+        {"topic": ["a long name of a topic", "another one of the topics"] * 100},
+        {"trial": range(200)},
+    ],
+)
+def test_other_columns_make_no_copies(columns):
+    wide = pd.DataFrame({"old": [0] * 40 + [1] * 160, "new": [1] * 190 + [0] * 10})
+    plain = lab.compare(wide, variants=["old", "new"])
+    assert repr(lab.compare(wide.assign(**columns), variants=["old", "new"])) == repr(plain)
+
+
+def test_repeats_of_unnamed_cases_are_refused():
+    wide = pd.DataFrame({"Trial": [1, 2, 3] * 20, "old": [0, 1] * 30, "new": 1})
+    with pytest.raises(lab.PromptlabError, match="Trial suggests that cases are repeated"):
+        lab.compare(wide, variants=["old", "new"])
 
 
 @pytest.mark.parametrize("name", ["Latency (ms)", "cost", "error_rate", "hallucinated"])

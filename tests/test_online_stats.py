@@ -192,6 +192,13 @@ def test_an_unclear_control_is_asked_for():
         ab.test(log, "success")
 
 
+def test_a_mistyped_arm_is_no_third_arm():
+    log = visitors().replace({"prompt_version": {"1.9.0": "control", "1.10.0": "treatment"}})
+    log.loc[log.index[log.prompt_version == "control"][:3], "prompt_version"] = "control."
+    with pytest.raises(PromptlabError, match="look like one arm"):
+        ab.test(log, "success")
+
+
 def test_monitoring_is_wider_and_survives_peeking():
     log = visitors(share=0.5)
     once, daily = ab.test(log, "success"), ab.test(log, "success", daily=True, planned=len(log))

@@ -14,7 +14,7 @@ from promptlab.ab.metrics import Metric
 from promptlab.ab.rules import REHEARSALS
 from promptlab.ab.split import MISMATCH_P, Shares, percentage, position, read_split
 from promptlab.errors import PromptlabError, listed
-from promptlab.files.columns import coded, fold, need
+from promptlab.files.columns import coded, fold, need, respellings
 from promptlab.stats.online import ArmTest, Design
 
 MAX_ARMS, MAX_STAGES = 50, 400
@@ -60,6 +60,11 @@ class Traffic:
             raise PromptlabError(
                 f"{self.column} holds {listed(found) or 'nothing'} in the traffic that can be "
                 f"compared, and a test takes 2 to {MAX_ARMS} arms. Name their column with arm=."
+            )
+        for twin, n in respellings(found):
+            raise PromptlabError(
+                f"{self.column} holds both {found[twin]!r} and {found[n]!r}, which look like one "
+                "arm. Spell it one way, or rename one."
             )
         found.sort(key=by_version)
         if control is None:

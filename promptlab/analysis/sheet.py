@@ -1,23 +1,22 @@
 """The one way into every analysis: results, a long table or a wide one, by variant and case."""
 
 import re
-import unicodedata
 from collections.abc import Mapping, Sequence
-from contextlib import suppress
-from functools import cached_property, reduce
+from functools import cached_property
 from typing import Any
 
 import numpy as np
 import pandas as pd
 
-from promptlab.analysis.layouts import IDS, melted, stacked, without_totals
+from promptlab.analysis.layouts import IDS, melted, named_by, stacked
 from promptlab.display import counted
 from promptlab.errors import PromptlabError, listed, unknown
-from promptlab.files.columns import coded, find, fold, need, numbers
+from promptlab.files.columns import coded, find, fold, holds_numbers, need, numbers, respellings
 from promptlab.results.results import COLUMNS, Results
-from promptlab.stats.paired import Array
+from promptlab.stats.paired import Array, clusters
 from promptlab.values.metrics import RATES, USAGE
 from promptlab.values.reply import NOT_RUN, REFUSED, TRUNCATED
+from promptlab.values.variant import Variant
 
 MAX_CELLS = 50_000_000
 MAX_SLICES = 1000
@@ -68,18 +67,12 @@ class Sheet:
         self.place = frame.attrs.get("place", "the results" if runs else "the table")
         if frame.empty:
             raise PromptlabError(f"There are no rows in {self.place}.")
-        self.wide = bool(variants) and not find(frame.columns, "variant")
-        if self.wide:
-            frame = melted(without_totals(frame, variants, self.notes), variants, levels)
+        self._wide = self._unnamed = bool(variants) and not find(frame.columns, "variant")
+        if self._wide:
+            frame = melted(frame, variants, levels, self.notes)
             self.factors = list(dict.fromkeys(name for each in levels.values() for name in each))
-        elif factors and not find(frame.columns, "variant"):
-            parts = [frame[need(frame, name)].astype(str).fillna("") for name in factors]
-            frame = frame.assign(variant=reduce(lambda a, b: a + " / " + b, parts))
         elif not find(frame.columns, "variant"):
-            raise PromptlabError(
-                f"There is no column 'variant' in {self.place}, only {listed(frame.columns)}. "
-                "Name it so, or if each variant has its own column, pass variants=[those columns]."
-            )
+            frame = named_by(frame, factors)
         self._index(frame, variants)
         self._group = need(self.frame, group) if group else find(frame.columns, "group")
         self._described = list(factors)
@@ -133,13 +126,12 @@ class Sheet:
 
     def _refuse_respellings(self) -> None:
         """Names that are nearly the same, and never meet on a case, are one variant mistyped."""
-        seen: dict[str, int] = {}
-        for n, name in enumerate(() if self.has("variant_hash") else self.names):
-            bare = re.sub(r"[\s*_]|\.$", "", unicodedata.normalize("NFKC", name).casefold())
-            if (twin := seen.setdefault(bare, n)) != n and not self.total()[[twin, n]].all(0).any():
+        for twin, n in () if self.has("variant_hash") else respellings(self.names):
+            if not self.total()[[twin, n]].all(0).any():
                 raise PromptlabError(
-                    f"{self.place}, row {self.frame.index[self.first_rows[n]]}: variant {name!r} "
-                    f"looks like {self.names[twin]!r}. Spell it one way, or rename one."
+                    f"{self.place}, row {self.frame.index[self.first_rows[n]]}: variant "
+                    f"{self.names[n]!r} looks like {self.names[twin]!r}. Spell it one way, or "
+                    "rename one."
                 )
 
     def _drop_changed_cases(self, versions: bool) -> None:
@@ -160,8 +152,8 @@ class Sheet:
 
     def position(self, name: Any) -> int:
         """Where a variant, given by name or as a `Variant`, stands among `names`."""
-        if self.results and not isinstance(name, str):
-            name = next((key for key, v in self.results.variants.items() if v == name), name)
+        if self.results and isinstance(name, Variant) and name in self.results.variants.values():
+            name = self.results.name_of(name)
         name = str(getattr(name, "name", name))
         found = name if name in self.names else find(self.names, name)
         if found is None:
@@ -218,7 +210,7 @@ class Sheet:
         links = []
         # Outputs that were made elsewhere may come without the inputs that tell cases apart.
         asked = self.has("variant_hash") and self.frame[need(self.frame, "variant_hash")].count()
-        copies = find(self.frame.columns, "case_hash") if asked else None
+        copies = find(self.frame.columns, "case_hash") if asked or self._wide else None
         for column in filter(None, (self._group, copies)):
             if not self.frame[column].count():
                 continue
@@ -259,8 +251,8 @@ class Sheet:
 
     def metric(self, name: str | None) -> str:
         """The column that a metric's name stands for; by default, the first."""
-        if self.wide:
-            self.wide = False  # the first name asked for is what the table's cells are called
+        if self._unnamed:
+            self._unnamed = False  # the first name asked for is what the table's cells are called
             if name and not self.has(name):
                 self.frame = self.frame.rename(columns={"score": name})
                 return name
@@ -281,7 +273,7 @@ class Sheet:
         skipped = {*COLUMNS, *IDS, *_COUNTERS, "expected"}
         skipped |= set(map(fold, [self._group, *self.factors, *self._described]))
         names = [
-            c for c in self.frame.columns if fold(c) not in skipped and _numeric(self.frame[c])
+            c for c in self.frame.columns if fold(c) not in skipped and holds_numbers(self.frame[c])
         ]
         names = [name for name in names if not _SPENDING.search(fold(name))] or names
         if self.has("variant_hash"):  # the rows of a run, whose factors are text
@@ -309,28 +301,3 @@ class Sheet:
             stopped = self.marked("stop_reason", TRUNCATED if metric == RATES[1] else REFUSED)
             return np.where(self.errors, np.nan, stopped)
         return np.full(len(self.frame), np.nan)
-
-
-def clusters(links: Sequence[Array]) -> Array:
-    """A number for each case, the same for any that a chain of equal codes (not -1) connects."""
-    from scipy.sparse import coo_array, csgraph
-
-    size = len(links[0])
-    own = np.concatenate([np.flatnonzero(codes >= 0) for codes in links])
-    hubs = np.concatenate([
-        size * n + np.unique(codes[codes >= 0], return_inverse=True)[1]
-        for n, codes in enumerate(links, 1)
-    ])  # fmt: skip
-    graph = coo_array((np.ones(len(own)), (own, hubs)), shape=(size * (len(links) + 1),) * 2)
-    return np.asarray(csgraph.connected_components(graph, directed=False)[1][:size])
-
-
-def _numeric(column: "pd.Series[Any]") -> bool:
-    """Whether a column is meant to hold numbers. One mistyped cell must not make it text."""
-    if pd.api.types.is_numeric_dtype(column):
-        return bool(column.count())
-    for cell in column.dropna().head(200).astype(str).unique()[:4]:
-        with suppress(PromptlabError):
-            if numbers(pd.DataFrame({"cell": [cell]}), "cell").count():
-                return True
-    return False

@@ -1,5 +1,6 @@
 """Finding a table's columns by name, and reading their cells as numbers, labels or dates."""
 
+import re
 import unicodedata
 from collections.abc import Iterable
 from contextlib import suppress
@@ -65,6 +66,19 @@ def numbers(frame: "pd.DataFrame", column: str) -> "pd.Series[float]":
     return pd.Series(values, cells.index, name=column, copy=False)
 
 
+def holds_numbers(column: "pd.Series[Any]") -> bool:
+    """Whether a column is meant to hold numbers. One mistyped cell must not make it text."""
+    import pandas as pd
+
+    if pd.api.types.is_numeric_dtype(column):
+        return bool(column.count())
+    for cell in column.dropna().head(200).astype(str).unique()[:4]:
+        with suppress(PromptlabError):
+            if numbers(pd.DataFrame({"cell": [cell]}), "cell").count():
+                return True
+    return False
+
+
 def coded(
     frame: "pd.DataFrame", column: str, *, exact: bool = False
 ) -> tuple[Any, "pd.Series[str]"]:
@@ -87,7 +101,7 @@ def coded(
 
 
 def identities(frame: "pd.DataFrame", column: str) -> Any:
-    """Codes that group a column of ids as `labels(exact=True)` does, but faster if it is long."""
+    """Codes that group a column of ids as `coded(exact=True)` does, but faster if it is long."""
     import numpy as np
     import pandas as pd
     import pyarrow as pa
@@ -270,3 +284,10 @@ def fold(name: object) -> str:
     """A column name without the differences that people do not mean: `Case ID` is `case_id`."""
     text = unicodedata.normalize("NFKC", str(name)).lower()
     return "_".join(text.replace("-", " ").replace("(", " ").replace(")", " ").split())
+
+
+def respellings(names: Iterable[str]) -> list[tuple[int, int]]:
+    """The places of each name and its near twin, such as `control` and then `Control.`."""
+    seen: dict[str, int] = {}
+    bare = (re.sub(r"[\s*_]|\.$", "", unicodedata.normalize("NFKC", n).casefold()) for n in names)
+    return [(twin, n) for n, key in enumerate(bare) if (twin := seen.setdefault(key, n)) != n]

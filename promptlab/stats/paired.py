@@ -3,6 +3,7 @@
 Cases run along the last axis, so one call tests many pairs. NaN marks a case to leave out.
 """
 
+from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any
 
@@ -134,3 +135,17 @@ def holm(p: ArrayLike) -> Array:
     order, adjusted = np.argsort(values), np.empty_like(values)
     adjusted[order] = np.maximum.accumulate(values[order] * np.arange(len(values), 0, -1))
     return np.asarray(np.minimum(adjusted, 1))
+
+
+def clusters(links: Sequence[Array]) -> Array:
+    """A number for each case, the same for any that a chain of equal codes (not -1) connects."""
+    from scipy.sparse import coo_array, csgraph
+
+    size = len(links[0])
+    own = np.concatenate([np.flatnonzero(codes >= 0) for codes in links])
+    hubs = np.concatenate([
+        size * n + np.unique(codes[codes >= 0], return_inverse=True)[1]
+        for n, codes in enumerate(links, 1)
+    ])  # fmt: skip
+    graph = coo_array((np.ones(len(own)), (own, hubs)), shape=(size * (len(links) + 1),) * 2)
+    return np.asarray(csgraph.connected_components(graph, directed=False)[1][:size])
