@@ -53,6 +53,13 @@ def test_truncation_and_refusal_are_marked(server, stop, mark):
     assert row(HAIKU)[["stop_reason", "failure"]].tolist() == [stop, mark]
 
 
+def test_only_a_refusal_that_was_asked_for_is_no_failure(server):
+    server.reply = lambda body: message(body, "", stop_reason="refusal")
+    cases = [{"q": "a", "should_refuse": True}, {"q": "b", "should_refuse": None}]
+    results = lab.run([lab.Variant("{q}", HAIKU)], cases, [lab.scorers.expected_refusal], log=False)
+    assert results.to_frame()["failure"].fillna("").tolist() == ["", "refused"]
+
+
 def test_tool_calls_are_kept(server):
     block = {"type": "tool_use", "id": "t", "name": "find", "input": {"a": "x"}}
     server.reply = lambda body: message(body, "", content=[block], stop_reason="tool_use")

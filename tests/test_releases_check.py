@@ -6,7 +6,7 @@ from pathlib import Path
 from xml.etree import ElementTree
 
 import pytest
-from loopback import failure
+from loopback import failure, message
 from release_labs import FIRST, answer, commit, make_lab, rows, shell, shipped, verdict, write
 
 import promptlab as lab
@@ -152,6 +152,20 @@ def test_a_change_that_promotes_itself_is_still_held_to_the_old_production(first
     assert "0.000 against 0.500 for production qa@1.0.0" in repr(report)
     write("prompts/qa/gate.yaml", "check: {tolerance: 0.5}")
     assert check(since="main").exit_code == 0
+
+
+@pytest.mark.parametrize(("tokens", "code"), [(5, 0), (500, 1)])
+def test_more_tokens_are_a_regression_and_fewer_are_not(first, server, tokens, code):
+    write("prompts/qa/gate.yaml", "check: {tolerance: {output_tokens: 10}}")
+    commit()
+
+    def reply(body):
+        used = tokens if "good" in json.dumps(body) else 50
+        return message(body, answer(body), usage={"input_tokens": 10, "output_tokens": used})
+
+    server.reply = reply
+    lab.export(first.replace(prompt="good {q}"))
+    assert check(since="main").exit_code == code
 
 
 def test_a_rollback_is_no_regression_but_losing_production_is_invalid(first):

@@ -262,6 +262,17 @@ def test_a_secret_is_never_written_or_repeated(root, changes):
     assert not (root / "prompts").exists()
 
 
+@pytest.mark.parametrize(
+    ("name", "before"),
+    [("APP_SECRET", ""), ("DB_PASSWORD", ""), ("PROMPTLAB_KEYS", "http://a/v1=")],
+)
+def test_the_value_of_any_secret_variable_is_never_written(root, monkeypatch, name, before):
+    monkeypatch.setenv(name, before + "four-plain-words-long")
+    with pytest.raises(lab.PromptlabError, match=f"Value of {name}"):
+        lab.export(lab.Variant("four-plain-words-long {q}", "gpt-5"), name="p")
+    assert not (root / "prompts").exists()
+
+
 def test_what_cannot_be_pinned_is_not_exported():
     for changes in ({"model": lambda messages: "x"}, {"retriever": lambda query: "x"}):
         with pytest.raises(lab.PromptlabError, match="versioned"):

@@ -60,7 +60,7 @@ class Triage(Shown):
         return [
             Heading(f"Triage of {self.metric.name}"),
             *self.findings,
-            *[table] * bool(len(self.segments)),
+            *([table] if len(self.segments) else []),
             *(self.changes.blocks() if self.changes else ()),
         ]
 
@@ -74,7 +74,7 @@ class Triage(Shown):
             axes.plot(rows["time"], shown, "o-", markersize=3, label=plots.shortened(version))
         if self.moved_at is not None:
             axes.axvline(self.moved_at, color=plots.GREY, linestyle="--", label="moved")  # type: ignore[arg-type]
-        axes.set_ylabel(plots.shortened(self.metric.name) + " (%)" * self.metric.rate)
+        axes.set_ylabel(plots.shortened(self.metric.name) + (" (%)" if self.metric.rate else ""))
         axes.legend(fontsize="small")
         plots.time_axis(axes)
         return plot

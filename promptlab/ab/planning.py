@@ -63,7 +63,7 @@ class TrafficPlan(Shown):
             f"That finds {amount(self.gain, self.is_rate, '+')} from "
             f"{amount(self.baseline, self.is_rate)} with {self.power:.0%} power at the two-sided "
             f"{100 * self.alpha:g}% level. It assumes {repeats}, and one look.",
-            *[caveat] * (self.gain_if_same_users / self.gain > 1.05),
+            *([caveat] if self.gain_if_same_users / self.gain > 1.05 else []),
         ]
 
 

@@ -24,14 +24,12 @@ def mismatch(counts: Any, shares: list[Any], stages: list[str]) -> tuple[bool | 
         return None, "The split was not checked; pass split= to check it."
     p, row, share, stage = min(found, key=lambda each: each[0])
     if (p := min(1.0, p * len(found))) >= MISMATCH_P:
-        return (
-            True,
-            f"Users are split as intended{' in each stage' * (len(found) > 1)} (p={p:.2g}).",
-        )
+        where = " in each stage" if len(found) > 1 else ""
+        return True, f"Users are split as intended{where} (p={p:.2g})."
     seen = " / ".join(f"{n:,}" for n in row)
     meant = " / ".join(f"{100 * part / sum(share):.3g}" for part in share)
     return False, (
-        f"Sample-ratio mismatch{f' in stage {stage}' * bool(stage)}: users are split {seen}, "
+        f"Sample-ratio mismatch{f' in stage {stage}' if stage else ''}: users are split {seen}, "
         f"control first, where {meant} was intended (p={p:.2g}). Assignment or logging is losing "
         "users, so no comparison can be trusted. Find out why, and start again."
     )

@@ -89,14 +89,14 @@ def test_counts(
     pairs = [_pair(*each) for each in zip(arms, [control, *others.values()], strict=True)]
     sizes = [n for _, n in pairs]
     ok, sentence = mismatch([sizes], [read_split(split, arms)], [""])
+    stops, notes = ((sentence,), ()) if ok is False else ((), (sentence,))
     read = ", ".join(f"{k:,} of {n:,} in {arm}" for (k, n), arm in zip(pairs, arms, strict=True))
     return _decided(
         LiveVerdict(
             metric=Metric("rate", np.empty(0), None, higher_is_better, rate=True),
             arms=tuple(arms), users=tuple(sizes), margin=margin, planned=tuned,
             estimates=tuple(rates(*pairs[0], *pair) for pair in pairs[1:]), sample_ratio_ok=ok,
-            read=f"{read}; independent users", stops=(sentence,) * (ok is False),
-            notes=(sentence,) * (ok is not False),
+            read=f"{read}; independent users", stops=stops, notes=notes,
         )
     )  # fmt: skip
 
@@ -128,8 +128,8 @@ def live_verdict(
     if missing.all():
         raise PromptlabError(f"{metric.name} is blank in every request. Name another metric.")
     ok, sentence = mismatch(counts, traffic.shares(split), traffic.stages)
-    notes = [*[sentence] * (ok is not False), *traffic.notes, *metric.notes]
-    stops = [sentence] * (ok is False)
+    stops, notes = ([sentence], []) if ok is False else ([], [sentence])
+    notes += [*traffic.notes, *metric.notes]
     if crossed:
         notes.append(f"{crossed:,} users were seen in both arms. Requests count where served.")
         if 10 * crossed > counts.sum() + crossed and not traffic.ramp_seen:
@@ -148,7 +148,7 @@ def live_verdict(
     for n, arm in enumerate(traffic.arms[:8]):
         here = (traffic.arm == n) & ~missing
         events = f"{np.count_nonzero(here & (values == 1)):,} of " if metric.rate else ""
-        read.append(f"{events}{np.count_nonzero(here):,}{' requests' * (n == 0)} in {arm}")
+        read.append(f"{events}{np.count_nonzero(here):,}{'' if n else ' requests'} in {arm}")
     verdict = LiveVerdict(
         metric=metric, arms=tuple(traffic.arms), users=traffic.distinct(), margin=margin,
         planned=planned, estimates=tuple(traffic.compare(metric)), worst=tuple(worst),
@@ -203,7 +203,7 @@ def _decided(verdict: LiveVerdict) -> LiveVerdict:
         elif found.p(planned, bar) < 0.05 <= found.wary(bar).p(planned, bar):
             said += ", which could be chance, as the smaller arm may have missed rare extremes."
         else:
-            allowing = " once all the arms are allowed for" * (len(differs) > 1)
+            allowing = " once all the arms are allowed for" if len(differs) > 1 else ""
             said += f", which could be chance{allowing}."
         outcomes.append(outcome)
         reasons.append(said)

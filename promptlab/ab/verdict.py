@@ -163,15 +163,17 @@ class LiveVerdict(Shown):
                 "p": row["p_adjusted"],
             })  # fmt: skip
             if metric is not self.metric and _lean(metric, row) < 0:
-                costs.append(metric.name + f" in {row['arm']}" * (len(self.arms) > 2))
+                costs.append(
+                    f"{metric.name} in {row['arm']}" if len(self.arms) > 2 else metric.name
+                )
         looks = "valid at every look" if self.planned else "one look"
-        several = "; p is Holm-adjusted and intervals are not" * (len(self.arms) > 2)
+        several = "; p is Holm-adjusted and intervals are not" if len(self.arms) > 2 else ""
         better = "higher" if self.metric.higher_is_better else "lower"
         return [
             Heading(f"{self.outcome.capitalize()} {self.winner or ''}".strip()),
             *sorted(self.reasons, key=lambda reason: "could be chance" in reason)[:6],
             Table(pd.DataFrame(rows), {"change": "+.1%", "p": ".2g"}),
-            *[f"Also worse than the control: {', '.join(costs[:8])}."] * bool(costs),
+            *([f"Also worse than the control: {', '.join(costs[:8])}."] if costs else []),
             f"Read {self.read}; {looks}; {better} is better{several}.",
             *self.notes,
             *self._unread,
@@ -213,7 +215,8 @@ class LiveVerdict(Shown):
             bottom, top = axes.get_ylim()
             axes.set_ylim(max(bottom, -3 * scale * last), min(top, 3 * scale * last))
         axes.axhline(0, color=plots.GREY, linewidth=1, linestyle="--")
-        axes.set_ylabel(f"Change in {plots.shortened(self.metric.name)}{' (points)' * (scale > 1)}")
+        unit = " (points)" if scale > 1 else ""
+        axes.set_ylabel(f"Change in {plots.shortened(self.metric.name)}{unit}")
         axes.set_title(
             f"Against {plots.shortened(self.arms[0], 28)}: 95% interval, valid at every look"
         )

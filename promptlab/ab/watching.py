@@ -53,7 +53,7 @@ class Watch(Shown):
         state = self.rollout
         word = state.status if state.status == "stopped" else self.outcome
         title = f"{word.capitalize()}: {state.name} {state.challenger} at {state.stage}"
-        table = [Table(self.to_frame())] * bool(self.checks)
+        table = [Table(self.to_frame())] if self.checks else []
         return [Heading(title), *self.reasons, *table, *self.notes, *filter(None, [self.action])]
 
 

@@ -171,9 +171,9 @@ def compare(
     bar = (rows["p"] * alpha / rows["p_adjusted"]).fillna(0).clip(alpha / len(rows)).to_numpy()
     if sheet.plan:
         bar = alpha / np.repeat(looks, len(slices))[kept]
-    doubts = [COLLAPSE] * (method != "padded" or not scores.pass_fail)
-    for doubt in doubts + [MISSING] * (not scores.complete):
-        if found.any():
+    doubts = {COLLAPSE: method != "padded" or not scores.pass_fail, MISSING: not scores.complete}
+    for doubt, arises in doubts.items():
+        if arises and found.any():
             above, below = _wary_p(scores, base, others, slices, doubt == MISSING)
             fragile = found & ~(2 * np.where(rows["diff"] > 0, above[kept], below[kept]) < bar)
             found &= ~fragile

@@ -156,33 +156,9 @@ def effects(
     whole = np.asarray(~np.isnan(values).any(axis=0))
     if not whole.any():
         raise PromptlabError(f"No case has a {scores.metric} score in every cell. Run the rest.")
-    values, weights = values if whole.all() else values[:, whole], found.weights[shown]
-    span = 1.0 if scores.pass_fail else score_span(values.ravel(), values[0])
-    spans, groups = span * abs(weights).sum(axis=1) / 2, sheet.groups
-    groups = None if groups is None else groups[whole]
-    test = padded_t(weights @ values, spans, groups)
-    rows = pd.DataFrame([named(found.terms[n]) for n in shown], columns=["factor", "level"])
-    rows["effect"] = np.where(abs(test.mean) < 1e-12 * spans, 0, test.mean)
-    rows["low"], rows["high"] = test.interval(alpha)
-    rows["p_adjusted"] = holm(test.p())
-    clear, notes = (rows["p_adjusted"] < alpha).to_numpy(copy=True), scores.notes(inside)
-    bar = alpha * test.p() / np.maximum(rows["p_adjusted"].to_numpy(), 1e-300)
-    if (stretch := scores.collapse(values[0]) / span) > 1:
-        spans = spans * stretch
-        p = padded_t(weights @ values, spans, groups).p()
-        if (fragile := clear & (p > np.maximum(bar, alpha / len(rows)))).any():
-            notes.append(COLLAPSE.format(listed(dict.fromkeys(rows["factor"][fragile]))))
-            clear &= ~fragile
-    doubts = {"Missing scores": not scores.complete, "Truncation": scores.cut_short[inside].any()}
-    for cause in [cause for cause, present in doubts.items() if present]:
-        towards, truncated = weights * np.sign(test.mean)[:, None], cause == "Truncation"
-        p = _worst_p(scores, inside, towards, spans, truncated, whole)
-        if (fragile := clear & (p > np.maximum(bar, alpha / len(rows)))).any():
-            which = listed(dict.fromkeys(rows["factor"][fragile]))
-            notes.append(f"{cause} could explain the effect of {which}.")
-            clear &= ~fragile | truncated  # a truncated reply is still what a user would get
-    good = scores.sign * rows["effect"] > 0
-    readings = tuple(np.where(clear, np.where(good, "better", "worse"), UNSURE).tolist())
+    terms = pd.DataFrame([named(found.terms[n]) for n in shown], columns=["factor", "level"])
+    grid = _Grid(scores, inside, whole, values if whole.all() else values[:, whole])
+    rows, readings, notes = grid.tested(terms, found.weights[shown], alpha)
     notes += _design_notes(sheet, cells, levels, aliased)
     notes.append(
         f"Padded t-tests on the {counted(whole.sum(), 'case')} that every cell has. Each "
@@ -190,8 +166,60 @@ def effects(
         f"{counted(len(rows), 'term')} (Holm)."
     )
     means = cells.reset_index(drop=True)
-    means.insert(len(names), "mean", values.mean(axis=1), allow_duplicates=True)
+    means.insert(len(names), "mean", grid.values.mean(axis=1), allow_duplicates=True)
     return Effects(scores.metric, means, readings, aliased, tuple(notes), rows, levels)
+
+
+@dataclass(frozen=True)
+class _Grid:
+    """The scores of the variants `inside` the grid, on the cases that are `whole` in all."""
+
+    scores: Scores
+    inside: list[int]
+    whole: Array
+    values: Array
+
+    def tested(
+        self, terms: pd.DataFrame, weights: Array, alpha: float
+    ) -> tuple[pd.DataFrame, tuple[str, ...], list[str]]:
+        """The terms with their figures, the reading of each, and notes on those in doubt."""
+        scores, values = self.scores, self.values
+        span = 1.0 if scores.pass_fail else score_span(values.ravel(), values[0])
+        spans, groups = span * abs(weights).sum(axis=1) / 2, self._groups(self.whole)
+        test = padded_t(weights @ values, spans, groups)
+        rows = terms.assign(effect=np.where(abs(test.mean) < 1e-12 * spans, 0, test.mean))
+        rows["low"], rows["high"] = test.interval(alpha)
+        rows["p_adjusted"] = adjusted = holm(test.p())
+        clear, notes = adjusted < alpha, scores.notes(self.inside)
+        bar = np.maximum(alpha * test.p() / np.maximum(adjusted, 1e-300), alpha / len(rows))
+        if (stretch := scores.collapse(values[0]) / span) > 1:
+            spans = spans * stretch
+            if (fragile := clear & (padded_t(weights @ values, spans, groups).p() > bar)).any():
+                notes.append(COLLAPSE.format(listed(dict.fromkeys(rows["factor"][fragile]))))
+                clear &= ~fragile
+        cut = scores.cut_short[self.inside].any()
+        for cause, arises in {"Missing scores": not scores.complete, "Truncation": cut}.items():
+            if not arises:
+                continue
+            towards, truncated = weights * np.sign(test.mean)[:, None], cause == "Truncation"
+            if (fragile := clear & (self._worst_p(towards, spans, truncated) > bar)).any():
+                which = listed(dict.fromkeys(rows["factor"][fragile]))
+                notes.append(f"{cause} could explain the effect of {which}.")
+                clear &= ~fragile | truncated  # a truncated reply is still what a user would get
+        leans = np.where(scores.sign * rows["effect"] > 0, "better", "worse")
+        return rows, tuple(np.where(clear, leans, UNSURE).tolist()), notes
+
+    def _worst_p(self, weights: Array, spans: Array, truncated: bool) -> Array:
+        """Two-sided p-values of positive contrasts, with doubted scores set against them."""
+        scores, inside = self.scores, self.inside
+        cases = self.whole if scores.sheet.plan else np.asarray(scores.applies[inside].any(axis=0))
+        low, high = (side[inside][:, cases] for side in scores.extremes(truncated))
+        worst = np.maximum(weights, 0) @ low + np.minimum(weights, 0) @ high
+        return 2 * padded_t(worst, spans, self._groups(cases)).p_above()
+
+    def _groups(self, cases: Array) -> Array | None:
+        groups = self.scores.sheet.groups
+        return None if groups is None else groups[cases]
 
 
 def _design(sheet: Sheet, asked: list[str], metric: str) -> pd.DataFrame:
@@ -230,19 +258,6 @@ def _levels(cells: pd.DataFrame, ours: bool) -> dict[str, list[str]]:
     if sum(map(len, varied.values())) > MAX_TERMS:
         raise PromptlabError(f"The factors have over {MAX_TERMS:,} levels in all. Use compare.")
     return varied
-
-
-def _worst_p(
-    scores: Scores, inside: list[int], weights: Array, spans: Array, truncated: bool, whole: Array
-) -> Array:
-    """Two-sided p-values of positive contrasts, with missing and truncated scores against them."""
-    sheet = scores.sheet
-    cases = whole if sheet.plan else scores.applies[inside].any(axis=0)
-    low, high = (side[inside][:, cases] for side in scores.extremes(truncated))
-    worst = np.maximum(weights, 0) @ low + np.minimum(weights, 0) @ high
-    return (
-        2 * padded_t(worst, spans, None if sheet.groups is None else sheet.groups[cases]).p_above()
-    )
 
 
 def _design_notes(

@@ -121,10 +121,11 @@ class Trial:
             else:  # would the challenger have won, had its replies been whole and right?
                 best = scores.test(*scores.pushed(self.base, other, scores.sign > 0, True))
                 explains = scores.cut_short[other] and self._beyond(best, scores.sign > 0, alpha)
-            found.reasons += [
-                f"Truncation could explain this: {counted(cut, 'output')} reached max_tokens. "
-                "Raise it and run again."
-            ] * bool(explains)
+            if explains:
+                found.reasons.append(
+                    f"Truncation could explain this: {counted(cut, 'output')} reached max_tokens. "
+                    "Raise it and run again."
+                )
         return found
 
     def _beyond(self, test: PairedTest, above: bool, alpha: float, shift: float = 0) -> bool:
@@ -169,11 +170,11 @@ class Trial:
         seen, usual = self.scores.sign * ruling.figures["diff"], USUAL_GAIN * noise.span
         if margin:
             gain = margin + (min(seen, 0) if seen > -margin / 2 else 0)
-            aim = "that it is within the margin" + ", if it is no worse" * (gain == margin)
+            aim = "that it is within the margin" + (", if it is no worse" if gain == margin else "")
         else:
             gain = min(seen, noise.span / 2) if seen > usual / 5 else usual
             aim = f"a gain of {number(gain)}"
         needed = max(noise.cases(gain, alpha=self.gate.alpha), int(self.gate.min_cases))
         said = f"About {needed:,} fresh cases would have an 80% chance of showing {aim}."
         gaps = not self.scores.complete and self.scores.gaps([self.base, ruling.variant])
-        return needed, said + " Rerun the missing scores first." * bool(gaps)
+        return needed, f"{said} Rerun the missing scores first." if gaps else said

@@ -54,7 +54,7 @@ def amount(value: float, rate: bool, sign: str = "", *, unit: bool = True) -> st
     if not rate or math.isnan(value):  # a request's cost needs more than three decimals
         return format(value, f"{sign}.3g") if 0 < abs(value) < 0.1 else number(value, sign)
     text = format(100 * value, sign + (".2g" if 0 < abs(value) < 0.00995 else ".1f"))
-    return text + (" points" * unit if sign else "%")
+    return text + ("%" if not sign else " points" if unit else "")
 
 
 TEST_FORMATS = dict.fromkeys(["diff", "effect", "low", "high"], signed)

@@ -52,11 +52,9 @@ class Calibration(Shown):
                 f"Calibrate {metric}."
             )
         theirs = judged(sheet, self.metric)
-        shared = [
-            *REPLY_KEYS,
-            "judge",
-            *["content"] * all(r.content.count() for r in (theirs, self.rows)),
-        ]
+        shared = [*REPLY_KEYS, "judge"]
+        if theirs.content.count() and self.rows.content.count():
+            shared.append("content")
         ours = self.rows[self.rows.variant.isin(sheet.names)]
         if not len(ours) == len(theirs) == len(ours[shared].merge(theirs[shared])):
             raise PromptlabError("The calibration is of other results. Calibrate these ones.")
@@ -99,7 +97,7 @@ class Calibration(Shown):
             Table(frame, signed),
             "corrected is the mean that people would give all n cases, with its 95% interval."
             + (f" diff is against {frame.variant[0]}." if "diff" in frame else ""),
-            *[short] * bool((frame.labelled < MIN_LABELS).any()),
+            *([short] if (frame.labelled < MIN_LABELS).any() else []),
             Table(self.agreement),
             "Kappa is 0 for agreement by chance and 1 for full agreement. Where the judge and "
             "people used different scales, read only the correlation.",

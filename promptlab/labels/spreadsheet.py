@@ -26,10 +26,11 @@ def export_sheet(labels: Labels, path: Path) -> Path:
         answers = dict(zip(sides, item.answers, strict=True))
         rows.append({"item": item.id, **inputs, "reference": item.reference, **answers})
     sheet = pd.DataFrame(rows).dropna(axis="columns", how="all")
-    sheet[[*_headers(labels).values(), *["tags"] * bool(labels.tags), "note"]] = None
+    sheet[[*_headers(labels).values(), *(["tags"] if labels.tags else []), "note"]] = None
     guide = [f"{name}: {text}" for name, text in labels.rubric.criteria.items()]
     guide += ["Work from the top, and skip no row.", labels.rubric.task or ""]
-    guide += [f"Tags, with commas between: {', '.join(labels.tags)}"] * bool(labels.tags)
+    if labels.tags:
+        guide.append(f"Tags, with commas between: {', '.join(labels.tags)}")
     sheet.loc[0, "how to label"] = "\n".join(filter(None, guide))
     save_sheet(sheet, path)
     return path

@@ -15,6 +15,7 @@ from promptlab.models.claude import Claude
 from promptlab.models.dispatch import Dispatch, Limits
 from promptlab.models.function import FunctionModel
 from promptlab.models.hosted import Hosted
+from promptlab.models.local import LocalModel
 from promptlab.models.prices import stated_price
 from promptlab.models.providers import model_for
 from promptlab.privacy.secrets import known_secrets, without
@@ -61,8 +62,9 @@ class Session:
         model = model_for(variant)
         if isinstance(model, FunctionModel) and model.identity:
             for other in self._models.values():
-                twin = isinstance(other, FunctionModel) and other.identity == model.identity
-                if twin and other.function != model.function:  # type: ignore[attr-defined]
+                if not isinstance(other, FunctionModel) or other.identity != model.identity:
+                    continue
+                if other.function != model.function:
                     raise PromptlabError(
                         f"Two different functions are both {model.name}, so they would share "
                         "cached replies. Give each its own version."
@@ -118,22 +120,24 @@ class Session:
         """Give every call its reply, storing each as it arrives."""
         at_once, local, batched = [], defaultdict(list), defaultdict(list)
         for call in unanswered(calls):
-            if self.batch and isinstance(call.model, Claude):
-                batched[call.model.identity].append(call)
-            elif isinstance(call.model, Hosted | FunctionModel):
-                at_once.append(call)
-            else:
+            if isinstance(call.model, LocalModel):
                 local[call.model].append(call)
+            elif self.batch and isinstance(call.model, Claude):
+                batched[call.model.identity].append(call)
+            else:
+                at_once.append(call)
         if at_once:
             dispatch = Dispatch(at_once, self._done, self._commit, self.budget, self.limits)
             self.concurrency = max(self.concurrency, dispatch.workers)
             wait_for(dispatch.run(), threads=dispatch.workers, meanwhile=meanwhile)
-        for own in batched.values() if self._cache else ():
+        if batched and self._cache:
             from promptlab.models.batches import Batches
 
-            wait_for(Batches(own, self._done, self.budget, self._cache).run(), meanwhile=meanwhile)  # type: ignore[arg-type]
+            for own in batched.values():
+                batches = Batches(own, self._done, self.budget, self._cache)
+                wait_for(batches.run(), meanwhile=meanwhile)
         for model, own in local.items():
-            for replies in model.generate([call.request for call in own]):  # type: ignore[attr-defined]
+            for replies in model.generate([call.request for call in own]):
                 for position, reply in replies:
                     self._done(own[position], reply._replace(served_at=now()))
                 self._commit()

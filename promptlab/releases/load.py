@@ -161,7 +161,7 @@ def measured(evidence: Mapping[str, Any]) -> str:
 
 def every_release(folder: Folder) -> Iterator[tuple[str, Release | PromptlabError]]:
     """Each version, the highest first, then any package: as a release, or why it is not one."""
-    for version in folder.versions() + [SOURCE] * folder.manifest.exists():
+    for version in folder.versions() + ([SOURCE] if folder.manifest.exists() else []):
         try:
             record = read_package(folder) if version == SOURCE else folder.record(version)
             yield version, build(folder, record)

@@ -204,7 +204,7 @@ def _power_left(plan: Plan, scores: Scores, short: bool) -> list[str]:
         f"{plan.gain:g} is about {left:.0%}."
     )
     if left > plan.power - 0.05:
-        return [said] * short
+        return [said] if short else []
     needed = cap(noise, plan.gain, plan.power, plan.alpha)
     remedy = "Add cases" if short else "Pass a higher discordance"
     return [f"{said} {remedy}: {plan.power:.0%} takes about {needed:,}."]

@@ -135,7 +135,7 @@ class PythonTests(Builtin):
 
 def _completed(prompt: str) -> str:
     """A prompt that ends in a function's opening, as a whole program; empty if it is prose."""
-    program = prompt + "\n    pass" * prompt.rstrip().endswith(":")
+    program = prompt + "\n    pass" if prompt.rstrip().endswith(":") else prompt
     try:
         compile(program, "prompt", "exec")
     except (SyntaxError, ValueError):
