@@ -168,6 +168,16 @@ def test_more_tokens_are_a_regression_and_fewer_are_not(first, server, tokens, c
     assert check(since="main").exit_code == code
 
 
+def test_a_change_with_no_evals_is_run_on_its_evidence_or_not_passed(server):
+    first = make_lab(server)
+    cases = GOLDEN.rename("cases.jsonl")
+    commit()
+    lab.export(verdict("bad {q}", first, cases=lab.read_cases(cases)))
+    assert check(since="main").exit_code == 1
+    cases.unlink()
+    assert check(since="main").exit_code == 2
+
+
 def test_a_rollback_is_no_regression_but_losing_production_is_invalid(first):
     shipped("good {q}")
     commit()

@@ -267,7 +267,8 @@ def test_a_secret_is_never_written_or_repeated(root, changes):
     [("APP_SECRET", ""), ("DB_PASSWORD", ""), ("PROMPTLAB_KEYS", "http://a/v1=")],
 )
 def test_the_value_of_any_secret_variable_is_never_written(root, monkeypatch, name, before):
-    monkeypatch.setenv(name, before + "four-plain-words-long")
+    rotated = f" {before}the-key-that-replaced-it" if before else ""
+    monkeypatch.setenv(name, f"{before}four-plain-words-long{rotated}")
     with pytest.raises(lab.PromptlabError, match=f"Value of {name}"):
         lab.export(lab.Variant("four-plain-words-long {q}", "gpt-5"), name="p")
     assert not (root / "prompts").exists()

@@ -185,6 +185,8 @@ def test_a_stage_has_its_own_conditions(first):
     live = {"kind": "live", "baseline_hash": first.hash}
     add_evidence("qa", "1.1.0", live | {"outcome": "reject", "diff": float("nan")})
     refused(release, "failed on live")
+    add_evidence("qa", "1.1.0", live | {"outcome": "roll back", "reason": "escalated is over 1%."})
+    refused(release, "failed on live traffic. escalated is over 1%")
     add_evidence("qa", "1.1.0", live | {"outcome": "promote"})
     text = release.path.read_text()
     write(release.path, text.replace("measured_at: '2", "measured_at: '1"))

@@ -181,10 +181,16 @@ class _Prompt:
         live = [each for each in self.current if each.status in LIVE]
         measured = [each for each in live if each.metrics] if drift else []
         if not self.suite.sets:
-            message = "It has no cases to run. Put some in evals/golden.v1.jsonl."
-            yield Finding(self.folder.name, "run", WARNING, message)
-            if not any(self.suite.cases_of(e) for each in measured for e in each.evidence):
-                return
+            kept = [e for each in [*self.candidates, *live] for e in each.evidence[::-1]]
+            cases = next(filter(None, map(self.suite.cases_of, kept)), None)
+            untested = self.changed and self.candidates and self.baseline
+            if cases and untested:
+                self.suite.sets = {"the cases of its evidence": cases}
+            else:
+                message = "It has no cases to run. Put some in evals/golden.v1.jsonl."
+                yield Finding(self.folder.name, "run", CRASH if untested else WARNING, message)
+                if not (cases and measured):
+                    return
         bench = Bench(self.suite, self.suite.scorers([*self.candidates, *live]), fresh)
         production = _production(self.current)
         # With no new content, production itself meets the cases, the corpus and its fallbacks.

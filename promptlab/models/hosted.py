@@ -192,7 +192,7 @@ class Hosted(Model):
     @cached_property
     def _key(self) -> str:
         own = self._setting("API_KEY") or self._setting("AUTH_TOKEN")
-        return paired_keys().get(self.url) or (own if self.at_home else "")
+        return dict(paired_keys()).get(self.url) or (own if self.at_home else "")
 
 
 @cache

@@ -18,16 +18,16 @@ _ASSIGNED = (
 )
 
 
-def paired_keys() -> dict[str, str]:
-    """The key that `PROMPTLAB_KEYS` gives each endpoint."""
+def paired_keys() -> list[tuple[str, str]]:
+    """Each endpoint and key in `PROMPTLAB_KEYS`."""
     pairs = (pair.partition("=") for pair in os.environ.get("PROMPTLAB_KEYS", "").split())
-    return {url.rstrip("/"): key for url, _, key in pairs}
+    return [(url.rstrip("/"), key) for url, _, key in pairs]
 
 
 def known_secrets() -> dict[str, str]:
     """The values of environment variables that are named like keys, each with that name."""
     found = {os.environ[n].strip(): n for n in os.environ if _NAMED_LIKE_A_KEY.search(n)}
-    found |= dict.fromkeys(paired_keys().values(), "PROMPTLAB_KEYS")
+    found |= {key: "PROMPTLAB_KEYS" for _, key in paired_keys()}
     return {secret: name for secret, name in found.items() if len(secret) >= _SHORTEST}
 
 

@@ -9,7 +9,7 @@ from promptlab.releases.folder import Folder
 from promptlab.releases.load import Release, measured
 from promptlab.releases.records import STAGES, Record, storable
 from promptlab.validation import Kinds, checked
-from promptlab.values.gate import PROMOTE, REJECT, read_gate, read_section
+from promptlab.values.gate import INCONCLUSIVE, PROMOTE, REJECT, read_gate, read_section
 from promptlab.values.retriever import Retriever
 from promptlab.values.variant import Variant
 
@@ -60,8 +60,9 @@ def unmet(release: Release, stage: str, production: Release | None) -> str | Non
         return cause
     live = [each for each in release.verdicts(live=True) if _counts(each, production)]
     outcome = live[-1].get("outcome") if live else None
-    if conditions["verdict"] and outcome == REJECT:
-        return f"it failed on live traffic. {measured(live[-1])} Mend it and export a new version."
+    if conditions["verdict"] and live and outcome not in (PROMOTE, INCONCLUSIVE):
+        why = live[-1].get("reason") or measured(live[-1])  # a rule may fail while its metric wins
+        return f"it failed on live traffic. {why} Mend it and export a new version."
     if conditions.get("live") and production and outcome != PROMOTE:
         return (
             f"gate.yaml asks for a passing live verdict against {production.version}, and it has "

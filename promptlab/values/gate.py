@@ -100,7 +100,10 @@ class Gate:
     calibrated: bool = False
 
     def __post_init__(self) -> None:
-        checked(vars(self), _GATE, "the gate", "floors", "guardrails")
+        checked(vars(self), _GATE, "the gate")
+        for name in ("guardrails", "calibrated"):
+            if getattr(self, name) is None:
+                raise PromptlabError(f"The gate's {name} is None. Leave it out for the default.")
         check_number("margin", self.margin, 0)
         check_number("alpha", self.alpha, 1e-9, 0.5)
         check_number("min_cases", self.min_cases, 1)
