@@ -119,8 +119,8 @@ print("False alarms by user / by request")
 for setting in [(2000, 0.2, 1), (200, 0.5, 1), (200, 0.2, 1), (2000, 0.2, 2)]:
     report("  {} users, share {}, spread {}".format(*setting), lambda s=setting: repeat_users(*s))
 report("Sample-ratio false alarms, counting users / requests", split_alarm, 5 * RUNS)
-report("200 looks: false alarms, monitored / naive", many_looks)
-print("30 daily looks at growing totals: monitored / naive / one pooled look")
+report("200 looks: false alarms, daily / naive", many_looks)
+print("30 daily looks at growing totals: daily / naive / one pooled look")
 for name, setting in {
     "the same 500 users": (500, 0, [0.5]),
     "2,000 users who arrive and return, 80/20": (2000, 1, [0.2]),

@@ -308,19 +308,67 @@ def test_totals_at_the_foot_of_a_wide_sheet_are_no_cases(foot):
     assert "sums up" in repr(found)
 
 
-@pytest.mark.parametrize("column", ["Question", "질문", "ticket"])
-def test_a_wide_sheet_that_repeats_its_questions_gains_no_confidence(column):
-    once = pd.DataFrame({"old": [0] * 4 + [1] * 16, "new": [1] * 19 + [0]})
-    once[column] = [f"What is {n} and {n}?" for n in range(20)]
-    ten = pd.concat([once] * 10, ignore_index=True).assign(
-        output=[f"It is {n}" for n in range(200)]
-    )
-    found = lab.compare(ten, variants=["old", "new"])
+def asked_ten_times(column="Question", text="What is {} and one?"):
+    """Twenty questions that show no difference, and ten copies of each that would."""
+    once = pd.DataFrame({column: map(text.format, range(20)), "old": [0] * 4 + [1] * 16})
+    ten = once.assign(new=[1] * 19 + [0]).loc[once.index.repeat(10)].reset_index(drop=True)
+    return ten.assign(output=[f"It is {n}" for n in range(200)])
+
+
+@pytest.mark.parametrize(
+    "sheet",
+    [
+        *map(
+            asked_ten_times, ["Question", "질문", "ticket", "candidate question", "Sentiment text"]
+        ),
+        asked_ten_times("问题", "第{}个问题是什么"),
+        asked_ten_times("Search term", "term{}"),
+        asked_ten_times("Q#", "{}").assign(attempt=[*range(10)] * 20),
+        asked_ten_times().assign(ID=range(200)),
+        asked_ten_times().assign(Question=lambda f: f.Question.mask(f.index % 10 > 0)),
+        asked_ten_times().assign(
+            Question=lambda f: f.Question.mask(f.index % 2 > 0, f.Question.str.lower().str[:-1])
+        ),
+    ],
+)
+def test_a_sheet_that_repeats_its_questions_gains_no_confidence(sheet):
+    sides = {"variants": ["old", "new"]}
+    stated = lab.compare(sheet.assign(of=np.arange(200) // 10), group="of", **sides)
+    found = lab.compare(sheet, **sides)
     assert found.readings == ("cannot tell",)
-    assert found.to_frame()["diff"][0] == pytest.approx(0.15)
-    assert f"same {column} are taken as copies, so 200 rows hold 20" in repr(found)
-    assert lab.decide(ten, variants=["old", "new"]).outcome == "inconclusive"
-    assert lab.compare(ten.assign(id=range(200)), variants=["old", "new"]).readings == ("better",)
+    assert found.to_frame().equals(stated.to_frame())
+    assert f"same {sheet.columns[0]} count as copies" in repr(found)
+    assert lab.decide(sheet, **sides).outcome == "inconclusive"
+    assert lab.compare(sheet.assign(n=range(200)), group="n", **sides).readings == ("better",)
+
+
+def test_copies_are_seen_in_a_long_table_and_under_a_merged_group():
+    wide = asked_ten_times().assign(id=range(200))
+    table = wide.melt(["id", "Question"], ["old", "new"], "variant", "score")
+    assert lab.compare(table).readings == ("cannot tell",)
+    assert row(table.drop(columns="id").rename(columns={"variant": "Prompt version"})).n == 20
+    merged = wide.assign(Question=wide.Question.mask(wide.index % 10 > 0))
+    found = lab.compare(merged, variants=["old", "new"], group="Question")
+    assert found.to_frame().equals(lab.compare(table).to_frame())
+
+
+@pytest.mark.parametrize("name", ["baseline", "Control", "Old prompt"])
+def test_a_sorted_table_keeps_its_baseline(name):
+    table = long(**{"A new one": [0] * 40 + [1] * 60, name: [1] * 100})
+    verdict = lab.decide(table)
+    assert (verdict.outcome, verdict.baseline) == ("reject", name)
+    assert lab.compare(table, baseline="A new one").readings == ("better",)
+
+
+def test_wide_columns_that_sound_bad_need_a_direction():
+    wide = pd.DataFrame({"Errors (old)": [0] * 90 + [1] * 10, "Errors (new)": [0] * 60 + [1] * 40})
+    sides = {"variants": list(wide)}
+    for analysis in (lab.compare, lab.decide):
+        with pytest.raises(lab.PromptlabError, match="whether less is better"):
+            analysis(wide, **sides)
+    assert lab.compare(wide, "errors", **sides).readings == ("worse",)
+    assert lab.compare(wide, higher_is_better=True, **sides).readings == ("better",)
+    assert lab.decide(wide, lab.Gate(higher_is_better=False), **sides).outcome == "reject"
 
 
 @pytest.mark.parametrize(
@@ -331,6 +379,9 @@ def test_a_wide_sheet_that_repeats_its_questions_gains_no_confidence(column):
         {"question": ["One", "Two"] + [None] * 198},
         {"topic": ["a long name of a topic", "another one of the topics"] * 100},
         {"trial": range(200)},
+        {"prompt": ["short", "long"] * 100},
+        {"topic": [f"one of the topics {n % 20}" for n in range(200)], "user question": range(200)},
+        {"expected": [f"answer {n % 20}" for n in range(200)]},
     ],
 )
 def test_other_columns_make_no_copies(columns):
@@ -352,7 +403,7 @@ def test_more_of_a_bad_thing_is_worse(name):
     assert lab.compare(table, name, higher_is_better=True).readings == ("better",)
 
 
-@pytest.mark.parametrize("name", ["index", "Row", "timestamp", "tokens"])
+@pytest.mark.parametrize("name", ["index", "Row", "timestamp", "tokens", "Word count", "Raters"])
 def test_a_counter_is_not_taken_for_the_metric(name):
     table = long(a=[1] * 40, b=[1] * 40)
     table.insert(0, name, range(80))

@@ -197,6 +197,19 @@ def test_a_mistyped_arm_is_no_third_arm():
     log.loc[log.index[log.prompt_version == "control"][:3], "prompt_version"] = "control."
     with pytest.raises(PromptlabError, match="look like one arm"):
         ab.test(log, "success")
+    log.loc[log.index[log.prompt_version == "control"][::2], "prompt_version"] = "control."
+    assert len(ab.test(log, "success", control="control").arms) == 3
+
+
+@pytest.mark.parametrize("name", ["Customer No", "Household"])
+def test_users_are_found_under_any_name(name):
+    draw = np.random.default_rng(0)
+    user = draw.integers(300, size=3000)
+    log = pd.DataFrame({name: [f"h{n}" for n in user], "arm": np.where(user % 2, "b", "a")})
+    log = log.assign(city=[f"c{n}" for n in draw.integers(60, size=3000)], won=user % 3 == 0)
+    log = log[["city", *log.columns.drop("city")]]
+    assert ab.test(log, "won").to_frame().equals(ab.test(log, "won", unit=name).to_frame())
+    assert sum(ab.test(log.drop(columns=name), "won").users) == 3000
 
 
 def test_monitoring_is_wider_and_survives_peeking():

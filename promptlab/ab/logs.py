@@ -17,6 +17,7 @@ from promptlab.files.columns import (
     dates,
     find,
     fold,
+    holds_numbers,
     identities,
     need,
 )
@@ -33,8 +34,10 @@ _ALIASES = {
 }
 ARMS = ("arm", "variant", "prompt_version", "version", "cohort", "group")
 USER_COLUMN = re.compile(
-    r"(hashed_)?(unit|user|uid|customer|visitor|member|account|client|player)_?(id|key)?(_hash)?"
+    r"(hashed_)?(unit|user|uid|customer|visitor|member|account|client|player)"
+    r"_?(id|key|no\.?|number|ref|#)?(_hash)?"
 )
+_SAMPLE, _FEWEST_RETURNING = 20_000, 30
 _STAND_INS = (
     "user.id", "user_name", "username", "user_email", "email", "distinct_id", "anonymous_id",
     "device_id", "session_id", "session", "conversation_id", "thread_id",
@@ -161,14 +164,17 @@ def selected(frame: pd.DataFrame, **wanted: str | None) -> Any:
     return keep
 
 
-def users(frame: pd.DataFrame, unit: str | None = None) -> tuple[Codes | None, str]:
+def users(
+    frame: pd.DataFrame, unit: str | None = None, arm: str | None = None
+) -> tuple[Codes | None, str]:
     """Each request's user as a number (None if the log names none), and what was assumed."""
     found = [
         name for name in frame.columns if USER_COLUMN.fullmatch(name) and frame[name].notna().any()
     ]
     found.sort(key=lambda name: not re.search("unit|user", name))
     name = column(frame, unit) if unit else next(iter(found), None)
-    if not (name := name or find(frame.columns, *_STAND_INS, "request_id")):
+    name = name or find(frame.columns, *_STAND_INS) or _kept_to_one_arm(frame, arm)
+    if not (name := name or find(frame.columns, "request_id")):
         return None, "independent users, as no unit column was named"
     cells = frame[name]
     if cells.dtype.kind in "iu" and not cells.hasnans and 0 <= cells.min() <= cells.max() < 2**24:
@@ -183,6 +189,22 @@ def users(frame: pd.DataFrame, unit: str | None = None) -> tuple[Codes | None, s
         codes[codes < 0] = codes.max() + 1 + np.arange(blank)
         said += f", and each of {blank:,} requests without one as a user of its own"
     return codes.astype(np.int64, copy=False), said
+
+
+def _kept_to_one_arm(frame: pd.DataFrame, arm: str | None) -> str | None:
+    """A column that acts as users do, whatever its name: many of its values recur, in one arm."""
+    if not (arm := arm or find(frame.columns, *ARMS)):
+        return None
+    sample = frame.head(_SAMPLE)
+    arms = pd.Series(coded(sample, arm)[0])
+    for name in sample.columns if arms.nunique() > 1 else ():
+        cells = sample[name]
+        if name not in FIELDS and cells.dtype.kind == "O" and not holds_numbers(cells):
+            seen = arms.groupby(coded(sample, name)[0]).agg(["size", "nunique"])
+            again = seen["nunique"][(seen["size"] > 1) & (seen.index >= 0)]
+            if len(again) >= _FEWEST_RETURNING and (again == 1).mean() > 0.95:
+                return str(name)
+    return None
 
 
 def times(frame: pd.DataFrame) -> Any:

@@ -153,7 +153,7 @@ def live_verdict(
         metric=metric, arms=tuple(traffic.arms), users=traffic.distinct(), margin=margin,
         planned=planned, estimates=tuple(traffic.compare(metric)), worst=tuple(worst),
         sample_ratio_ok=ok, users_in_both=crossed, stops=tuple(stops), notes=tuple(notes),
-        read=f"{', '.join(read)}; {traffic.assumed}", traffic=traffic,
+        read=f"{metric.name} in {', '.join(read)}; {traffic.assumed}", traffic=traffic,
     )  # fmt: skip
     return _decided(verdict)
 

@@ -16,9 +16,9 @@ from promptlab.ab.split import MISMATCH_P, Shares, percentage, position, read_sp
 from promptlab.errors import PromptlabError, listed
 from promptlab.files.columns import coded, fold, need, respellings
 from promptlab.stats.online import ArmTest, Design
+from promptlab.values.baselines import named_baseline
 
 MAX_ARMS, MAX_STAGES = 50, 400
-_CONTROLS = ("control", "baseline", "current", "production", "champion", "old", "original", "false")
 
 
 class Traffic:
@@ -40,7 +40,7 @@ class Traffic:
         keep = self._left_out(keep & (codes < 0), f"with no {self.column}", keep)
         self.rows = slice(None) if keep.all() else np.flatnonzero(keep)
         self.arms, self.arm = self._arms(codes[self.rows], names, control)
-        self.user, self.assumed = users(frame, unit)
+        self.user, self.assumed = users(frame, unit, self.column)
         self.user = None if self.user is None else self.user[self.rows]
         self.stages, self.stage = self._stages()
         self.design = self.until(slice(None))
@@ -61,14 +61,18 @@ class Traffic:
                 f"{self.column} holds {listed(found) or 'nothing'} in the traffic that can be "
                 f"compared, and a test takes 2 to {MAX_ARMS} arms. Name their column with arm=."
             )
-        for twin, n in respellings(found):
-            raise PromptlabError(
-                f"{self.column} holds both {found[twin]!r} and {found[n]!r}, which look like one "
-                "arm. Spell it one way, or rename one."
-            )
+        for pair in respellings(found):
+            few, many = sorted(np.count_nonzero(codes == present[n]) for n in pair)
+            if len(found) > 2 and 10 * few < many:
+                raise PromptlabError(
+                    f"{self.column} holds {listed(found[n] for n in pair)}, which look like one "
+                    "arm. Spell it one way, or rename one."
+                )
         found.sort(key=by_version)
         if control is None:
-            marked = pd.unique(codes[among(self.frame, "cohort", _CONTROLS[:2])[self.rows]])
+            marked = pd.unique(
+                codes[among(self.frame, "cohort", ["control", "baseline"])[self.rows]]
+            )
             control = names[marked[0]] if len(marked) == 1 else _usual_control(found)
         first = found.pop(position(control, found, "control"))
         order = pd.Index([first, *found])
@@ -162,8 +166,7 @@ def by_version(name: str) -> str:
 
 def _usual_control(arms: list[str]) -> str:
     """The arm that is called the control, else the lowest of versions or letters."""
-    named = [arm for arm in arms if set(fold(arm).split("_")) & set(_CONTROLS)]
     stems = {re.sub(r"[\d.]+|(^|_)[a-z]$", "", fold(arm)) for arm in arms}
-    if len(named) != 1 and len(stems) > 1:
+    if not (named := named_baseline(arms)) and len(stems) > 1:
         raise PromptlabError(f"Which of {listed(arms)} is the control? Name it with control=.")
-    return named[0] if len(named) == 1 else arms[0]
+    return named or arms[0]

@@ -71,6 +71,11 @@ class LiveVerdict(Shown):
         return max(won)[1] if won else None
 
     @property
+    def sentence(self) -> str:
+        """The outcome with its reasons."""
+        return f"{self.outcome.capitalize()}: {' '.join(self.reasons)}"
+
+    @property
     def diff(self) -> float:
         """The challenger's figure less the control's."""
         return self._only("diff")

@@ -11,7 +11,7 @@ import pandas as pd
 from promptlab.analysis.scores import EVERY, Scores, divisors, paired, pairs
 from promptlab.analysis.sheet import Sheet
 from promptlab.display import Block, Heading, Shown, Table, counted
-from promptlab.display.words import TEST_FORMATS
+from promptlab.display.words import TEST_FORMATS, UNSURE
 from promptlab.errors import PromptlabError, listed, unknown
 from promptlab.stats.paired import NOISE, holm, mcnemar, plain_t
 from promptlab.validation import check_number
@@ -24,7 +24,6 @@ METHODS = {
     "t": "Textbook paired t-test, for cross-checking",
     "mcnemar": "Exact McNemar test with Bonett–Price intervals, for cross-checking",
 }
-UNSURE = "cannot tell"
 MISSING = "The missing scores could explain the difference for {}."
 COLLAPSE = (
     "For {}, a rare fall to zero that these cases have not met could cancel the difference. "
@@ -127,7 +126,7 @@ def compare(
         data: `Results`, a list of them, or a DataFrame or file with `variant`, `case_id` and
             metric columns. Rows that share a variant and a case are repeats.
         metric: By default the first.
-        baseline: A variant or its name; by default the first.
+        baseline: A variant or its name; by default the first, or a long table's so called.
         by: A tag or other column to slice by. The correction then covers every slice.
         method: `"padded"`, or for cross-checking `"t"` or `"mcnemar"`.
         variants: For a wide table, the columns that hold each variant's scores.
@@ -143,7 +142,7 @@ def compare(
     if method not in METHODS:
         raise unknown("method", method, METHODS)
     sheet = Sheet(data, variants, group)
-    scores = Scores(sheet, sheet.metric(metric), higher_is_better)
+    scores = Scores(sheet, sheet.metric(metric, higher_is_better), higher_is_better)
     base, challengers = pairs(sheet, baseline)
     others = paired(scores, base, challengers)
     _check_method(scores, method)

@@ -9,11 +9,11 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 import pandas as pd
 
-from promptlab.analysis.compare import COLLAPSE, UNSURE
+from promptlab.analysis.compare import COLLAPSE
 from promptlab.analysis.scores import Scores
 from promptlab.analysis.sheet import Sheet
 from promptlab.display import Block, Heading, Shown, Table, counted
-from promptlab.display.words import TEST_FORMATS
+from promptlab.display.words import TEST_FORMATS, UNSURE
 from promptlab.errors import PromptlabError, listed, unknown
 from promptlab.files.columns import fold, need
 from promptlab.results.results import COLUMNS
@@ -123,7 +123,7 @@ def effects(
     check_number("alpha", alpha, 1e-9, 0.5)
     asked = [factors] if isinstance(factors, str) else list(factors or ())
     sheet = Sheet(data, variants, group, asked)
-    scores = Scores(sheet, sheet.metric(metric), higher_is_better)
+    scores = Scores(sheet, sheet.metric(metric, higher_is_better), higher_is_better)
     asked = [need(sheet.frame, name) for name in asked]
     design = _design(sheet, asked, scores.metric)
     inside = [n for n in design.index.tolist() if not np.isnan(scores.by_case[n]).all()]

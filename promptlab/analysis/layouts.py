@@ -3,23 +3,19 @@
 import re
 from collections.abc import Mapping, Sequence
 from functools import reduce
-from itertools import islice
 from typing import Any
 
 import numpy as np
 import pandas as pd
 
 from promptlab.errors import PromptlabError, listed
-from promptlab.files.columns import coded, find, fold, need, numbers
+from promptlab.files.columns import find, need, numbers
 from promptlab.files.tables import read_table
 from promptlab.results.results import Results
-from promptlab.stats.paired import Array
 
 IDS = ("case_id", "id", "item_id", "question_id", "example_id", "case")
-_ASKING = ("question", "query", "input", "prompt", "text", "질문")
-_GIVEN = ("context", "document", "passage")
-_REPEATS = ("repeat", "trial", "seed", "run")
-_REMARKS = re.compile("output|answer|respon|repl|expected|reference|note|comment|reason|time|date")
+_VERSIONS = ("prompt_version", "version")
+_QUESTIONS = ("question", "query", "질문")
 _SUMMARY = re.compile(r"(?i)\s*((grand )?totals?|sum|average|avg|mean|합계|평균):?\s*")
 
 
@@ -46,16 +42,20 @@ def stacked(parts: list[Any], expect: list[str]) -> pd.DataFrame:
     return frame
 
 
-def named_by(frame: pd.DataFrame, factors: Sequence[str]) -> pd.DataFrame:
-    """A long table that lacks `variant`, with each row's levels of the factors as that."""
-    if not factors:
-        raise PromptlabError(
-            f"There is no column 'variant' in {frame.attrs.get('place', 'the table')}, only "
-            f"{listed(frame.columns)}. Name it so, or if each variant has its own column, pass "
-            "variants=[those columns]."
-        )
-    levels = [frame[need(frame, name)].astype(str).fillna("") for name in factors]
-    return frame.assign(variant=reduce(lambda a, b: a + " / " + b, levels))
+def keyed(frame: pd.DataFrame, factors: Sequence[str]) -> pd.DataFrame:
+    """A long table with `variant` and a case id, made from what stands in for them."""
+    if not find(frame.columns, "variant"):
+        if not (factors := factors or list(filter(None, [find(frame.columns, *_VERSIONS)]))):
+            raise PromptlabError(
+                f"There is no column 'variant' in {frame.attrs.get('place', 'the table')}, only "
+                f"{listed(frame.columns)}. Name it so, or if each variant has its own column, pass "
+                "variants=[those columns] (in a shell, --variant for each)."
+            )
+        levels = [frame[need(frame, name)].astype(str).fillna("") for name in factors]
+        frame = frame.assign(variant=reduce(lambda a, b: a + " / " + b, levels))
+    if not find(frame.columns, *IDS) and (asked := find(frame.columns, *_QUESTIONS)):
+        return frame.assign(case_id=frame[asked])
+    return frame
 
 
 def melted(
@@ -67,53 +67,13 @@ def melted(
     scores = np.concatenate([numbers(frame, column).to_numpy() for column in columns])
     rest = frame.drop(columns=[*columns, *filter(None, [find(frame.columns, "score")])])
     if not find(rest.columns, *IDS):
-        rest = rest.assign(case_id=np.arange(1, len(rest) + 1), case_hash=_copies(rest, notes))
+        rest = rest.assign(case_id=np.arange(1, len(rest) + 1))
     long = rest.iloc[np.tile(np.arange(len(frame)), len(columns))]
     described = pd.DataFrame(list(levels.values()), dtype=object).assign(variant=columns)
     repeated = {
         name: np.repeat(described[name].to_numpy(), len(frame)) for name in described.columns
     }
     return long.assign(**repeated, score=scores)
-
-
-def _copies(rest: pd.DataFrame, notes: list[str]) -> Array:
-    """A number for each row of a table with no ids, shared by rows that ask the same thing.
-
-    They stay cases of their own, in one cluster, so that a wrong guess moves no mean.
-    """
-    rows = np.arange(len(rest))
-    asking = [name for name in rest.columns if fold(name) in _ASKING and _distinct(rest, name) > 1]
-    asking = asking or list(islice((c for c in rest.columns if _is_prose(rest, c)), 1))
-    if not asking:
-        for name in rest.columns:
-            if fold(name) in _REPEATS and 1 < _distinct(rest, name) <= len(rest) / 2:
-                raise PromptlabError(
-                    f"The column {name} suggests that cases are repeated, but no column says "
-                    "which case a row is. Call that column case_id, or add one."
-                )
-        return rows
-    asking += [name for name in rest.columns if fold(name) in _GIVEN and name not in asking]
-    codes = [coded(rest, name, exact=True)[0] for name in asking]
-    first = pd.Series(rows).groupby(codes).transform("first").to_numpy()
-    ids = np.where(codes[0] < 0, rows, first)
-    if (count := len(np.unique(ids))) < len(rows):
-        notes.append(
-            f"Rows with the same {' and '.join(asking)} are taken as copies, so {len(rows):,} rows "
-            f"hold {count:,} different cases. A case_id column overrules this."
-        )
-    return ids
-
-
-def _distinct(frame: pd.DataFrame, column: str) -> int:
-    return len(coded(frame, column, exact=True)[1])
-
-
-def _is_prose(frame: pd.DataFrame, column: str) -> bool:
-    """Whether a column holds sentences, as opposed to figures or a few tags."""
-    if pd.api.types.is_numeric_dtype(frame[column]) or _REMARKS.search(fold(column)):
-        return False
-    texts = coded(frame, column, exact=True)[1]
-    return len(texts) >= 10 and bool(texts.str.count(r"\s+").median() >= 2)
 
 
 def _without_totals(frame: pd.DataFrame, variants: list[str], notes: list[str]) -> pd.DataFrame:

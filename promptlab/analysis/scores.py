@@ -190,12 +190,15 @@ class Scores:
                 f"Related cases and copies are taken together, as {counted(count, 'group')}."
                 + (f" Intervals from under {FEW_GROUPS} are rough." if count < FEW_GROUPS else "")
             )
+        if self.sheet.copies:
+            same = " and ".join(self.sheet.copies[0])
+            notes.append(f"Cases with the same {same} count as copies, unless group= is given.")
         return notes
 
 
 def pairs(sheet: Sheet, baseline: Any) -> tuple[int, list[int]]:
     """The baseline's position and the challengers'."""
-    base = 0 if baseline is None else sheet.position(baseline)
+    base = sheet.baseline if baseline is None else sheet.position(baseline)
     if sheet.results and sheet.plan and sheet.names[base] != sheet.results.baseline:
         raise PromptlabError(
             f"This race was run against {sheet.results.baseline!r}, and its plan covers no other. "

@@ -10,6 +10,9 @@ import promptlab as lab
 
 RUN_ID = re.compile("[0-9a-f]{32}")
 Fresh = Annotated[bool, Option("--fresh", help="Ask the model again, past the cache.")]
+Direction = Annotated[
+    bool | None, Option("--higher-is-better/--lower-is-better", help="The good direction.")
+]
 Save = Annotated[Path | None, Option(help="Write a .html, .csv or .xlsx report.")]
 
 
@@ -55,11 +58,17 @@ def compare(
     variant: Annotated[
         list[str] | None, Option(help="In a wide sheet, a variant's column. Repeat it.")
     ] = None,
+    group: Annotated[str | None, Option(help="A column that marks related cases.")] = None,
+    higher_is_better: Direction = None,
     save: Save = None,
 ) -> None:
     """Test each variant against the baseline, case by case."""
     data = lab.reopen(source) if RUN_ID.fullmatch(source) else source
-    print(result := lab.compare(data, metric, baseline=baseline, by=by, variants=variant or None))
+    result = lab.compare(
+        data, metric, baseline=baseline, by=by, variants=variant or None, group=group,
+        higher_is_better=higher_is_better,
+    )  # fmt: skip
+    print(result)
     if save:
         result.save(save)
 

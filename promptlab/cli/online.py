@@ -5,6 +5,7 @@ from typing import Annotated
 
 from typer import Argument, Exit, Option
 
+from promptlab.cli.experiments import Direction, Save
 from promptlab.errors import PromptlabError
 
 _EXIT_CODES = {"advance": 0, "hold": 3, "roll back": 4}
@@ -24,11 +25,10 @@ def ab(
         str | None, Option(help="The intended split: 80/20 (control first) or a=80,b=20.")
     ] = None,
     prompt: Annotated[str | None, Option(help="Which prompt, if the log has several.")] = None,
-    higher_is_better: Annotated[
-        bool | None, Option("--higher-is-better/--lower-is-better", help="The good direction.")
-    ] = None,
+    higher_is_better: Direction = None,
     daily: Annotated[bool, Option("--daily", help="Stay valid when read every day.")] = False,
-    save: Annotated[Path | None, Option(help="Write a .html, .csv or .xlsx report.")] = None,
+    planned: Annotated[int | None, Option(help="For --daily, the requests expected.")] = None,
+    save: Save = None,
 ) -> None:
     """Read an A/B test from a log or from four counts."""
     from promptlab import ab as online
@@ -37,12 +37,13 @@ def ab(
     if counts and not log:
         first, second = (_numbers(pair.replace(",", ""), "5936/8000") for pair in counts)
         result = online.test_counts(
-            first, second, split=shares, higher_is_better=higher_is_better is not False, daily=daily
-        )
+            first, second, split=shares, higher_is_better=higher_is_better is not False,
+            daily=daily, planned=planned,
+        )  # fmt: skip
     elif log and not counts:
         result = online.test(
             log, metric, arm=arm, control=control, unit=unit, split=shares, prompt=prompt,
-            higher_is_better=higher_is_better, daily=daily,
+            higher_is_better=higher_is_better, daily=daily, planned=planned,
         )  # fmt: skip
     else:
         raise PromptlabError("Give either a log, or counts such as --counts 5936/8000 1630/2000.")

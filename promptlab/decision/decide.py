@@ -51,7 +51,8 @@ def decide(
     gate = _gate(gate, sheet, base)
     if not isinstance(calibration, Calibration | None):
         raise PromptlabError(f"calibration is {calibration!r:.60}. Pass what calibrate returned.")
-    metric = sheet.metric(gate.metric or (calibration.metric if calibration else None))
+    named = gate.metric or (calibration.metric if calibration else None)
+    metric = sheet.metric(named, gate.higher_is_better)
     if calibration:
         calibration.check(sheet, metric)
     scores = Scores(sheet, metric, gate.higher_is_better, wary=True)

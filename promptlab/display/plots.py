@@ -16,7 +16,7 @@ from matplotlib.lines import Line2D
 from matplotlib.text import Text
 from numpy.typing import ArrayLike
 
-from promptlab.display.words import inert, width_of
+from promptlab.display.words import UNSURE, inert, width_of
 from promptlab.errors import PromptlabError
 
 BLUE, ORANGE, GREEN, RED, GREY = "#0072b2", "#e69f00", "#009e73", "#d55e00", "#777777"
@@ -105,7 +105,7 @@ def readings_forest(
     rows: pd.DataFrame,
     estimate: str,
     xlabel: str,
-    readings: Sequence[str] = ("better", "worse", "cannot tell"),
+    readings: Sequence[str] = ("better", "worse", UNSURE),
 ) -> Plot:
     """Plot rows with a `name` and a `reading`; of very many, those with the smallest p-values."""
     if len(rows) > MAX_READINGS:

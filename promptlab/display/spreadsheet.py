@@ -1,12 +1,12 @@
 """Rows as CSV or xlsx, in which text stays text."""
 
-import json
 import re
 from pathlib import Path
 from typing import Any
 
 import pandas as pd
 
+from promptlab.content import as_text
 from promptlab.display.progress import progress
 from promptlab.display.words import inert, width_of
 from promptlab.errors import PromptlabError, unknown
@@ -35,9 +35,7 @@ def save_sheet(frame: pd.DataFrame, path: Path) -> None:
 
 
 def _flat(cell: Any) -> Any:
-    if isinstance(cell, list | tuple | dict):
-        cell = json.dumps(cell, ensure_ascii=False, default=str)
-    return cell if cell is None or isinstance(cell, int | float) else inert(str(cell))
+    return cell if cell is None or isinstance(cell, int | float) else inert(as_text(cell))
 
 
 def _save_workbook(rows: list[list[Any]], path: Path) -> None:

@@ -57,5 +57,6 @@ def amount(value: float, rate: bool, sign: str = "", *, unit: bool = True) -> st
     return text + ("%" if not sign else " points" if unit else "")
 
 
+UNSURE = "cannot tell"
 TEST_FORMATS = dict.fromkeys(["diff", "effect", "low", "high"], signed)
 TEST_FORMATS |= dict.fromkeys(["p", "p_adjusted"], p_value)

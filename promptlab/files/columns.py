@@ -11,8 +11,8 @@ from promptlab.errors import PromptlabError, unknown
 if TYPE_CHECKING:
     import pandas as pd
 
-_WORDS = dict.fromkeys(["true", "yes", "y", "pass"], "1") | dict.fromkeys(
-    ["false", "no", "n", "fail"], "0"
+_WORDS = dict.fromkeys(["true", "yes", "y", "pass", "✓", "✔", "✅"], "1") | dict.fromkeys(
+    ["false", "no", "n", "fail", "✗", "✘", "❌"], "0"
 )
 _BLANKS = ["", "na", "n/a", "#n/a", "nan", "none", "null", "-"]
 

@@ -11,6 +11,7 @@ _BAD = re.compile(
     r"latenc|cost|tokens|token_count|duration|error|fail|overrid|escalat|reclassif|reject|incident"
     r"|forbid|refus|complain|churn|timeout|violat|hallucinat|toxic|unsafe|abandon|bounce|wrong"
     r"|invalid|incorrect|unresolved|crash|dislike|regenerat|elapsed|perplexity|time_to_"
+    r"|reopen|refund_request|refunded|cancel|unsubscri|defect|handle_time|resolution_time"
     r"|(^|_)(ms|seconds|usd|down|retry|retries|no_answer|wait|response_time|ttft|wer|cer|loss"
     r"|mae|r?mse)($|_)"
 )

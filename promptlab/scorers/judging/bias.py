@@ -56,10 +56,8 @@ class Bias(Shown):
         """The two preferences, beside the half that an indifferent judge would give."""
         from promptlab.display.plots import forest
 
-        measure_bias, _, share, low, high = (column for _, column in self.frame[1:].items())
-        return forest(
-            measure_bias, share, low, high, xlabel="share, with 95% interval", reference=0.5
-        )
+        measure, _, share, low, high = (column for _, column in self.frame[1:].items())
+        return forest(measure, share, low, high, xlabel="share, with 95% interval", reference=0.5)
 
 
 def measure_bias(results: Any, metric: str) -> Bias:
