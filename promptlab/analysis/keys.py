@@ -133,7 +133,11 @@ class Keyed:
         """Whether all rows of a variant have one code."""
         return bool((codes == codes[self.first_rows][self.variant]).all())
 
-    def of_case(self, codes: Array) -> Array | None:
-        """Each case's code, or None if some case's rows differ in it."""
+    def of_case(self, column: str) -> Any:
+        """A column's label for each case, or None if the rows of some case differ in it."""
+        if len(coded(self.frame[[column]].iloc[np.flatnonzero(self.case == 0)], column)[1]) > 1:
+            return None  # one case rules most columns out, in far less time
+        codes, labels = coded(self.frame, column)
         own = self.first(codes)
-        return own if ((codes < 0) | (codes == own[self.case])).all() else None
+        same = ((codes < 0) | (codes == own[self.case])).all()
+        return labels.array.take(own, allow_fill=True) if same else None

@@ -151,12 +151,10 @@ class Sheet(Keyed):
             return None
         names = named_asking(self.frame) if self._has_ids else list(self.frame.columns)
         names += [name for name in self.frame.columns if names and fold(name) in GIVEN]
-        cases = pd.DataFrame()
+        cases, keys = pd.DataFrame(), (need(self.frame, *IDS), need(self.frame, "variant"))
         for name in dict.fromkeys(names):
-            if name != find(self.frame.columns, *IDS) and fold(name) not in ("variant", "score"):
-                codes, texts = coded(self.frame, name)
-                if (own := self.of_case(codes)) is not None:
-                    cases[name] = texts.array.take(own, allow_fill=True)
+            if name not in keys and (texts := self.of_case(name)) is not None:
+                cases[name] = texts
         if not (columns := asking(cases, has_ids=self._has_ids)):
             return None
         codes = alike(cases, columns)
