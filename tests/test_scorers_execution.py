@@ -71,7 +71,10 @@ def test_humaneval_solutions_pass_and_broken_copies_fail(data, sandboxed):
         (RIGHT + "for n in range(20): open(str(n), 'w').write('x' * 2**21)", "runtime_error"),
         (RIGHT + "open('/dev/shm/x', 'w')", "runtime_error"),
         (RIGHT + "import os\nos.fork()", "runtime_error"),
-        (RIGHT + "import os\nos.memfd_create('x')", "runtime_error"),
+        (
+            RIGHT + "import ctypes, os\nos.close(ctypes.CDLL(None).memfd_create(b'x', 0))",
+            "runtime_error",
+        ),
         ("import sys\nsys.exit(0)", "runtime_error"),
         ("import os\ndef add(a, b): os._exit(0)", "runtime_error"),
         ("import os\nprint('ready\\n[null, \"\"]', flush=True)\nos._exit(0)", "runtime_error"),

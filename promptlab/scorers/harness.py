@@ -169,7 +169,7 @@ def _serve(read: int, write: int, threads: bool) -> NoReturn:
 
     try:
         os.dup2(os.open(os.devnull, os.O_RDONLY), 0)
-        os.dup2(os.memfd_create("output"), 1)
+        os.dup2(ctypes.CDLL(None).memfd_create(b"output", 0), 1)  # conda's `os` lacks it
         os.dup2(1, 2)
         signal.signal(signal.SIGXFSZ, signal.SIG_DFL)
         _forbid_processes(threads)
