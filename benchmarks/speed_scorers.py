@@ -102,7 +102,7 @@ def rouge():
     scorer = RougeScorer(["rouge1", "rouge2", "rougeL"])
 
     def peer(outputs, references):
-        return list(map(scorer.score, references, outputs))
+        return list(map(scorer.score, references, outputs, strict=True))
 
     measure("ROUGE, 60 words", lab.scorers.rouge, peer, news(500, 60), 5)
     measure("ROUGE, 400 words", lab.scorers.rouge, peer, news(60, 400), 5)

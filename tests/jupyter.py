@@ -115,6 +115,6 @@ def _address(server, home):
         try:
             info = home / "jupyter_runtime_dir" / f"jpserver-{server.pid}.json"
             return json.loads(info.read_text())["url"]
-        except (FileNotFoundError, ValueError):
+        except FileNotFoundError, ValueError:
             time.sleep(0.1)
     pytest.fail(f"JupyterLab did not start:\n{(home / 'server.log').read_text()}")

@@ -1,6 +1,7 @@
 """Rules of the design that import-linter cannot hold."""
 
 import ast
+import inspect
 from collections import Counter
 from dataclasses import fields
 from pathlib import Path
@@ -35,3 +36,9 @@ def test_every_field_that_shapes_a_reply_is_exported_and_diffed():
 def test_the_reference_lists_every_root_name_and_package():
     packages = [path.parent.name for path in PACKAGE.glob("*/__init__.py")]
     assert [name for name in [*lab.__all__, *packages] if f"`{name}`" not in MAP] == []
+
+
+def test_every_public_function_has_a_signature_that_tools_can_read():
+    public = [getattr(module, name) for module in (lab, lab.ab) for name in module.__all__]
+    signatures = {f: inspect.signature(f) for f in public if inspect.isfunction(f)}
+    assert "metric" in signatures[lab.compare].parameters

@@ -27,11 +27,11 @@ def table(n=600, labelled=100, seed=0, rates=(0.7, 0.7), lenient=(0.1, 0.6)):
 
 
 def test_the_estimate_equals_ppi_py_and_the_interval_is_a_little_wider():
-    from ppi_py import ppi_mean_ci
-
     rows = table(3000, 500).query("variant == 'new'")
     human, judge = rows.human.to_numpy(), rows.judge.to_numpy()
-    (low,), (high,) = ppi_mean_ci(human[:500], judge[:500], judge[500:], alpha=0.05)
+    # ppi_mean_ci(human[:500], judge[:500], judge[500:], alpha=0.05) in ppi-python 0.2.3. It is
+    # recorded because that package needs numba, which does not run on the latest NumPy.
+    low, high = 0.678982943026304, 0.7462507440274692
     ours = corrected_mean(human, judge, UNIT)
     assert ours.estimate == pytest.approx((low + high) / 2, abs=1e-8)
     assert 1 < (ours.high - ours.low) / (high - low) < 1.03

@@ -6,10 +6,14 @@ import subprocess
 import sys
 import threading
 import time
+from typing import TYPE_CHECKING
 
 import pytest
 
 import promptlab as lab
+
+if TYPE_CHECKING:
+    from promptlab import Case
 
 CASES = [{"id": n, "q": f"q{n}", "expected": f"q{n}"} for n in range(10)]
 EXACT = [lab.scorers.exact_match]
@@ -241,3 +245,13 @@ def test_a_scorer_that_sounds_bad_never_promotes_more_of_it_by_default():
     assert lab.decide(results, lab.Gate(higher_is_better=True)).outcome == "promote"
     hallucinated.lower_is_better = True
     assert lab.decide(lab.run(variants, cases, [hallucinated], log=False)).outcome == "reject"
+
+
+def test_functions_may_be_annotated_with_types_imported_only_for_type_checking():
+    def model(messages) -> str | Case:
+        return "q0"
+
+    def agrees(output: str, case: Case) -> bool:
+        return output == case.expected
+
+    assert run(model, CASES[:2], [agrees]).to_frame()["agrees"].tolist() == [1, 0]

@@ -66,7 +66,7 @@ def test_precision_and_recall_equal_scikit_learn(pairs):
     confusion = lab.score(table, [lab.scorers.json_valid]).confusion(field="kind")
     ours = confusion.to_frame().fillna(0)
     theirs = metrics.precision_recall_fscore_support(
-        expected, given, labels=list(ours["category"]), zero_division=0
+        expected, given, labels=list(ours["category"]), average=None, zero_division=0
     )
     for column, values in zip(["precision", "recall", "f1", "n"], theirs, strict=True):
         assert ours[column].tolist() == pytest.approx(values.tolist())

@@ -36,7 +36,7 @@ def assign(key: str | int, experiment: str, split: Mapping[str, int]) -> str:
         else:
             if total == 100 and found is not None:
                 return found
-    except (TypeError, AttributeError):
+    except TypeError, AttributeError:
         pass
     raise PromptlabError(
         f"The split {split!r} should give each arm a whole percentage, 100 in all, "

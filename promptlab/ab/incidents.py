@@ -170,7 +170,8 @@ class _Search:
     def __init__(self, values: Any, when: Any, version: Any, user: Any, metric: Metric) -> None:
         self.values, self.version, self.user = values, version, user
         self.sign = -1 if metric.higher_is_better else 1
-        step = (when.max() - when.min()) // _PERIODS + 1
+        span = when.max() - when.min()
+        step = span // _PERIODS + np.ones_like(span)
         self.period = ((when - when.min()) // step).astype(np.int8)
         cell, size = (
             version.astype(int) * _PERIODS + self.period,

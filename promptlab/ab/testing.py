@@ -112,7 +112,7 @@ def _pair(arm: str, pair: Any) -> tuple[int, int]:
         events, n = pair
         if 0 <= events <= n > 0 and events % 1 == n % 1 == 0:
             return int(events), int(n)
-    except (TypeError, ValueError):
+    except TypeError, ValueError:
         pass
     raise PromptlabError(
         f"{arm}={pair!r} should be two whole numbers, events and then users, like (1630, 2000)."

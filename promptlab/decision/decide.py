@@ -59,7 +59,8 @@ def decide(
     trial, guards = Trial(scores, gate, base, calibration), Guards(sheet, gate)
     tried = _tries(sheet, base, others, metric) if others else None
     bar = max(tried.divisor if tried else len(others), sheet.plan["tries"] if sheet.plan else 1)
-    rulings = list(map(trial.ruling, others, divisors(sheet, others, gate.alpha, bar)))
+    divided_by = divisors(sheet, others, gate.alpha, bar)
+    rulings = list(map(trial.ruling, others, divided_by, strict=True))
     rulings = rulings or [alone(scores, gate)]
     for ruling in rulings:
         ruling.guard(gate, tuple(guards.checks(ruling.variant, base if others else None)))

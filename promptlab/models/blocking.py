@@ -6,12 +6,10 @@ import threading
 from collections.abc import Callable, Coroutine
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
-from typing import Any, TypeVar
-
-T = TypeVar("T")
+from typing import Any
 
 
-def wait_for(
+def wait_for[T](
     work: Coroutine[Any, Any, T], *, threads: int = 1, meanwhile: Callable[[], None] = lambda: None
 ) -> T:
     """Run a coroutine on a loop of its own in another thread, as the caller's may be busy.

@@ -3,6 +3,7 @@
 import asyncio
 import inspect
 import time
+from annotationlib import Format
 from collections.abc import Callable
 from functools import cached_property
 from typing import Any
@@ -30,7 +31,8 @@ class FunctionModel(Model):
 
     def check(self, variant: Variant) -> None:
         try:
-            inspect.signature(self.function).bind([], **variant.parameters)
+            signature = inspect.signature(self.function, annotation_format=Format.FORWARDREF)
+            signature.bind([], **variant.parameters)
         except TypeError as error:
             given = (
                 f" and the parameters {listed(variant.parameters)}" if variant.parameters else ""

@@ -68,7 +68,7 @@ def confusion(results: "Results", variant: str, field: str | None) -> Confusion:
     cases = {case.id: case for case in results.cases}
     texts = answers(rows)
     read = cache(lambda key, text: categories(text, cases[key], field))
-    pairs = list(map(read, rows["case_id"], texts.fillna("")))
+    pairs = list(map(read, rows["case_id"], texts.fillna(""), strict=True))
     names = {category(expected): expected for expected, _ in reversed(pairs)}
     if len(names) > MAX_CATEGORIES:
         raise PromptlabError(

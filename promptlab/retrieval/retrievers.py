@@ -177,7 +177,7 @@ class Hybrid(Dense):
     def _scores(self, index: "Index", queries: Sequence[str]) -> Iterator["Relevance"]:
         from promptlab.retrieval.index import fused
 
-        return map(fused, index.by_words(queries), super()._scores(index, queries))
+        return map(fused, index.by_words(queries), super()._scores(index, queries), strict=True)
 
 
 def from_profile(profile: Mapping[str, Any], root: Path, *, usable: bool = True) -> Retriever:

@@ -74,7 +74,7 @@ def _answers(results: Results) -> list[Answer]:
         column["variant"],
         map(cases.__getitem__, column["case_id"]),
         column["repeat"],
-        map(Reply, *kept),
+        map(Reply, *kept, strict=False),
         column["answer"],
         (hits or () for hits in column["retrieved"]),
         (hits or () for hits in column["sources"]),

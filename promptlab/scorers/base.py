@@ -1,6 +1,7 @@
 """What a scorer is given and what it gives back."""
 
 import inspect
+from annotationlib import Format
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any
@@ -151,8 +152,8 @@ def as_scorer(function: Any, *, needs_expected: bool = False) -> Scorer:
     if isinstance(function, Scorer):
         return function
     try:
-        inspect.signature(function).bind("output", "case")
-    except (TypeError, ValueError):
+        inspect.signature(function, annotation_format=Format.FORWARDREF).bind("output", "case")
+    except TypeError, ValueError:
         raise PromptlabError(
             f"{getattr(function, '__name__', function)!r} is not a scorer: a scorer is a function "
             "(output, case). If it takes options, call it with them first."

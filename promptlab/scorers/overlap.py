@@ -126,7 +126,7 @@ def _f_scores(given: list[str], expected: list[str]) -> Any:
         [
             _shared(single[real], pairs),
             _shared(double[real[:-1] & real[1:]], pairs),
-            list(map(similarity, given, expected)),
+            list(map(similarity, given, expected, strict=True)),
         ]
     )
     totals = np.maximum([sizes, sizes - 1, sizes], 1)

@@ -25,7 +25,7 @@ _GRACE_SECONDS = 30  # for a container to start; the time limit itself is kept i
 _REMEDY = (
     "Generated code runs only in a sandbox. On Linux, install bubblewrap 0.8 or later (apt install "
     "bubblewrap) and allow it user namespaces. Or name a container command that ends in a Python: "
-    'python_tests(sandbox="docker run --rm -i --network=none python:3.12-slim python").'
+    'python_tests(sandbox="docker run --rm -i --network=none python:3.14-slim python").'
 )
 
 
@@ -87,8 +87,7 @@ class PythonTests(Builtin):
         def one(answer: Answer) -> Score | Exception:
             return Builtin.score_all(self, [answer], ask)[0]
 
-        cores = len(os.sched_getaffinity(0)) if sys.platform == "linux" else os.cpu_count()
-        with ThreadPoolExecutor(cores) as pool:
+        with ThreadPoolExecutor(os.process_cpu_count()) as pool:
             return list(progress(pool.map(one, answers), self.name, len(answers)))
 
     def score(self, answer: Answer) -> Score:
@@ -138,7 +137,7 @@ def _completed(prompt: str) -> str:
     program = prompt + "\n    pass" if prompt.rstrip().endswith(":") else prompt
     try:
         compile(program, "prompt", "exec")
-    except (SyntaxError, ValueError):
+    except SyntaxError, ValueError:
         return ""
     return program
 

@@ -91,7 +91,7 @@ class FieldMatch(Builtin):
         for one in case.expected if isinstance(case.expected, list) else [case.expected]:
             try:
                 names = (one := json.loads(one) if isinstance(one, str) else one).keys()
-            except (ValueError, AttributeError):
+            except ValueError, AttributeError:
                 raise PromptlabError(
                     f"{self.name} needs a JSON object, and case {case.id!r} expects "
                     f"{case.expected!r:.80}. For plain text, use exact_match."

@@ -165,7 +165,7 @@ class Design:
             return values, ~missing
         size = len(self.visit_cell)
         sums = np.bincount(self.visit, np.where(missing, 0, values) if gaps else values, size)
-        return sums, np.bincount(self.visit, ~missing, size) if gaps else self.visit_size  # type: ignore[return-value]
+        return sums, np.bincount(self.visit, ~missing, size) if gaps else self.visit_size
 
     def _cell(self, cell: int, sums: Floats, counts: Any, rate: bool) -> "_Cell":
         here = (self.visit_cell == cell) & counts.astype(bool, copy=False)
@@ -263,7 +263,8 @@ def split_p(users: ArrayLike, shares: ArrayLike) -> float:
     """The p-value of these counts of users under the intended shares; Bonferroni past two arms."""
     from scipy.stats import binomtest
 
-    seen, share = np.asarray(users, int), np.asarray(shares, float) / np.sum(shares)
+    seen, weights = np.asarray(users, int), np.asarray(shares, float)
+    share = weights / weights.sum()
     arms = range(1 if len(seen) == 2 else len(seen)) if seen.any() else ()
     found = [binomtest(seen[arm], seen.sum(), share[arm]).pvalue for arm in arms]
     return float(min(1, len(found) * min(found))) if found else 1.0

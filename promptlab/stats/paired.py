@@ -81,7 +81,7 @@ def padded_t(
 
 def _padded(n: Any, total: Any, squares: Any, span: ArrayLike) -> tuple[Array, ...]:
     center = total / (n + 2)
-    variance = (squares + 2 * np.square(span) - total * center) / (n + 1)
+    variance = (squares + 2 * np.asarray(span) ** 2 - total * center) / (n + 1)
     return center, np.sqrt(variance / (n + 2)), n + 1.0
 
 

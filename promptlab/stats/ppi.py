@@ -55,7 +55,7 @@ def corrected_mean(
     low, high = centre - half, centre + half
     if groups is not None:
         codes = np.unique(groups, return_inverse=True)[1]
-        size, sampled = codes.max() + 1, len(set(codes[seen]))
+        size, sampled = int(codes.max()) + 1, len(set(codes[seen]))
         without = _means_without(residuals, codes[seen], size)
         without += _means_without(rest, codes[~seen], size) if weight else 0
         error = np.sqrt((size - 1) * without.var())

@@ -17,7 +17,9 @@ def database(path: Path, schema: str, version: int) -> Iterator[sqlite3.Connecti
     """Open a database in autocommit mode, creating `schema` under a format `version` if new."""
     with (
         guarded(path),
-        closing(sqlite3.connect(path, 60, isolation_level=None, check_same_thread=False)) as db,
+        closing(
+            sqlite3.connect(path, timeout=60, isolation_level=None, check_same_thread=False)
+        ) as db,
     ):
         # Changing the journal mode does not wait for other connections, hence the lock.
         with explained(f"open {path}"), FileLock(f"{path}.lock"):

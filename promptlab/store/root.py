@@ -31,7 +31,7 @@ def git(root: Path, *arguments: str) -> str | None:
     """What a git command prints in the lab, or None if it fails or there is no git."""
     try:
         done = subprocess.run(["git", *arguments], cwd=root, capture_output=True, check=True)
-    except (OSError, subprocess.CalledProcessError):
+    except OSError, subprocess.CalledProcessError:
         return None
     return done.stdout.decode(errors="replace").rstrip("\n")
 

@@ -53,7 +53,7 @@ def json_in(output: str) -> Any:
     for text in (output, *reversed(_FENCED.findall(output))):
         try:
             return json.loads(text)
-        except (ValueError, RecursionError):
+        except ValueError, RecursionError:
             continue
     found, end, broken = [], 0, 0
     while broken < _MOST_BROKEN and (opening := _OPENING.search(output, end)):
@@ -74,7 +74,7 @@ def _field(output: str, path: list[str]) -> str | None:
         value = json_in(output)
         for step in path:
             value = value[int(step)] if isinstance(value, list) else value[step]
-    except (ValueError, LookupError, TypeError):
+    except ValueError, LookupError, TypeError:
         return None
     if value is None:
         return None

@@ -5,18 +5,17 @@ from collections.abc import Callable
 from contextlib import suppress
 from functools import reduce
 from importlib import import_module
-from typing import Any, TypeVar
+from typing import Any
 from weakref import WeakValueDictionary
 
 from promptlab.content import digest
 from promptlab.errors import PromptlabError
 
-F = TypeVar("F", bound=Callable[..., Any])
 # Lambdas and nested functions, so that the process which made one can call its release.
 _unimportable = WeakValueDictionary[str, Callable[..., Any]]()
 
 
-def versioned(version: str) -> Callable[[F], F]:
+def versioned[F: Callable[..., Any]](version: str) -> Callable[[F], F]:
     """Give a function a version, so that its replies are cached and its variant can be exported.
 
     Raise the version whenever the function's behaviour changes.

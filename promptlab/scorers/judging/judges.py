@@ -3,7 +3,7 @@
 import json
 from collections.abc import Callable, Mapping, Sequence
 from statistics import fmean
-from typing import TYPE_CHECKING, Any, TypeVar
+from typing import TYPE_CHECKING, Any
 
 from promptlab.content import as_text, digest
 from promptlab.errors import PromptlabError
@@ -18,7 +18,6 @@ from promptlab.values.variant import Variant
 if TYPE_CHECKING:
     from promptlab.scorers.judging.bias import Bias
 
-T = TypeVar("T")
 _Model = str | Callable[..., Any]
 
 _GROUND_RULES = """\
@@ -116,7 +115,7 @@ class Judge(Scorer):
         code = digest(parts)[:12]
         return "\n\n".join(f"<{t}-{code}{name}>\n{text}\n</{t}-{code}>" for t, name, text in parts)
 
-    def _readable(self, read: Callable[[int], T]) -> tuple[list[T], dict[str, float]]:
+    def _readable[T](self, read: Callable[[int], T]) -> tuple[list[T], dict[str, float]]:
         """The repeats that could be read, and the column that counts the rest."""
         found, errors = [], []
         for repeat in range(self.repeats):
@@ -257,7 +256,7 @@ class PairwiseJudge(Judge):
         return Score(columns | errors, "lost_to_baseline" if wins < 0.5 else None, reason)
 
 
-def _read(reader: Callable[..., T], job: Job, reply: Reply, *rubric: Any) -> T:
+def _read[T](reader: Callable[..., T], job: Job, reply: Reply, *rubric: Any) -> T:
     if reply.error is not None or reply.output is None:
         raise PromptlabError(f"The judge's call failed: {reply.error}")
     if reply.stop_reason == TRUNCATED:
